@@ -1,0 +1,1 @@
+"""Choose members, weight them, calibrate, predict."""

@@ -1,0 +1,71 @@
+"""Builds the nn.Module that an architecture describes."""
+
+from collections import OrderedDict
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from avidity.spaces.architecture import Architecture, Block, Stem
+
+
+class WhiteningStem(nn.Module):
+    """After Jordan, "94% on CIFAR-10 in 3.29 Seconds on a Single GPU", but keeping only the leading components."""
+
+    filters: Tensor
+
+    def __init__(self, stem: Stem, bands: int) -> None:
+        super().__init__()
+        self.stride = stem.stride
+        self.register_buffer("filters", torch.zeros(2 * stem.components, bands, 2, 2))
+
+    def fit(self, images: Tensor) -> None:
+        """Points the filters along the principal axes of these images' patches, scaled to unit variance."""
+        patches = F.unfold(images.float(), 2, stride=2).transpose(0, 1).flatten(1)
+        # A tiny matrix: on the CPU it needs no solver library loaded on the device.
+        variances, axes = torch.linalg.eigh((patches @ patches.T / patches.shape[1]).cpu())
+        whitening = (axes * (variances.clamp(min=0) + 5e-4).rsqrt()).T[-len(self.filters) // 2 :]
+        self.filters.copy_(torch.cat([whitening, -whitening]).view(self.filters.shape))
+
+    def forward(self, images: Tensor) -> Tensor:
+        return F.conv2d(images, self.filters, stride=self.stride).relu_()
+
+
+class Network(nn.Module):
+    """Normalised images (batch, bands, height, width) in, logits out."""
+
+    def __init__(self, architecture: Architecture) -> None:
+        super().__init__()
+        self.architecture = architecture
+        last = architecture.shapes()[-1]
+        self.stem = WhiteningStem(architecture.stem, architecture.input.channels)
+        self.blocks = nn.ModuleDict({block.name: _branch(block) for block in architecture.blocks})
+        self.pool = (nn.MaxPool2d if architecture.pooling == "max" else nn.AvgPool2d)((last.height, last.width))
+        self.dropout = nn.Dropout(architecture.dropout)
+        self.head = nn.Linear(last.channels, architecture.classes)
+
+    def forward(self, images: Tensor) -> Tensor:
+        maps = [self.stem(images)]
+        for block, branch in zip(self.architecture.blocks, self.blocks.values(), strict=True):
+            output = branch(maps[-1])
+            maps.append((output + maps[-block.skip] if block.skip else output).relu_())
+        return self.head(self.dropout(self.pool(maps[-1]).flatten(1)))
+
+
+def _branch(block: Block) -> nn.Sequential:
+    parts: OrderedDict[str, nn.Module] = OrderedDict()
+    for conv in block.convs:
+        layer = nn.Conv2d(
+            conv.inputs, conv.outputs, conv.kernel, conv.stride, conv.kernel // 2, groups=conv.groups, bias=False
+        )
+        # Filters of unit length, which is where the optimiser holds them.
+        nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        parts[conv.name] = layer
+    if block.pool:
+        # Pooling first leaves a quarter as much to normalise.
+        parts["pool"] = nn.MaxPool2d(2, ceil_mode=True)
+    norm = parts["norm"] = nn.BatchNorm2d(block.convs[-1].outputs, momentum=0.3)
+    if block.skip == 1:
+        # The block starts as the identity, so growing it into a trained network changes nothing at first.
+        nn.init.zeros_(norm.weight)
+    return nn.Sequential(parts)

@@ -1,0 +1,1 @@
+"""How a budget is spent: the plan, clonal selection and final training."""

@@ -1,0 +1,1 @@
+"""Frozen genomes that save as JSON, and their operators. No tensors."""

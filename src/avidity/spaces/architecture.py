@@ -1,0 +1,124 @@
+"""A network as plain data, from which its shapes and cost follow before anything is allocated.
+
+Run folders store these records rather than genes, so genes may change their meaning between releases.
+"""
+
+from dataclasses import dataclass
+from typing import Literal
+
+# Normalising, rectifying and pooling one activation takes about as long as this many multiply-adds.
+_MULTIPLY_ADDS_PER_ACTIVATION = 100
+
+
+@dataclass(frozen=True)
+class Shape:
+    channels: int
+    height: int
+    width: int
+
+    @property
+    def elements(self) -> int:
+        return self.channels * self.height * self.width
+
+    def reduced(self, stride: int) -> "Shape":
+        return Shape(self.channels, -(-self.height // stride), -(-self.width // stride))
+
+
+@dataclass(frozen=True)
+class Conv:
+    """A convolution without bias, padded so that only its stride changes the size."""
+
+    name: str
+    inputs: int
+    outputs: int
+    kernel: int
+    stride: int = 1
+    groups: int = 1
+
+    @property
+    def weights(self) -> int:
+        return self.outputs * self.inputs // self.groups * self.kernel**2
+
+    def output(self, shape: Shape) -> Shape:
+        return Shape(self.outputs, shape.height, shape.width).reduced(self.stride)
+
+
+@dataclass(frozen=True)
+class Block:
+    """relu(norm(pool(convs(x))) + skip)"""
+
+    name: str
+    """Stays the same along a lineage, so that weights can follow the block."""
+    convs: tuple[Conv, ...]
+    pool: bool = False
+    skip: int = 0
+    """How many blocks the added shortcut spans, this one included; 0 for none."""
+
+
+@dataclass(frozen=True)
+class Stem:
+    """relu of a fixed whitening of 2x2 patches, each component with both signs."""
+
+    components: int
+    stride: int
+
+    def output(self, shape: Shape) -> Shape:
+        height, width = ((side - 2) // self.stride + 1 for side in (shape.height, shape.width))
+        return Shape(2 * self.components, height, width)
+
+
+@dataclass(frozen=True)
+class Cost:
+    """For one image's forward pass."""
+
+    parameters: int
+    multiply_adds: int
+    activations: int
+
+    @property
+    def work(self) -> int:
+        """Roughly in proportion to the time that training takes."""
+        return self.multiply_adds + _MULTIPLY_ADDS_PER_ACTIVATION * self.activations
+
+
+@dataclass(frozen=True)
+class Architecture:
+    """A stem, blocks in sequence, then global pooling, dropout and a linear layer."""
+
+    input: Shape
+    stem: Stem
+    blocks: tuple[Block, ...]
+    pooling: Literal["max", "mean"]
+    dropout: float
+    classes: int
+
+    def shapes(self) -> list[Shape]:
+        """The stem's output, then each block's."""
+        shapes = [self.stem.output(self.input)]
+        for block in self.blocks:
+            shapes.append(block_shapes(block, shapes[-1])[-1])
+        return shapes
+
+    def cost(self) -> Cost:
+        shapes = self.shapes()
+        head = shapes[-1].channels * self.classes
+        parameters = head + self.classes
+        multiply_adds = head + shapes[0].elements * self.input.channels * 4
+        activations = shapes[0].elements
+        for block, shape in zip(self.blocks, shapes, strict=False):
+            *convolved, output = block_shapes(block, shape)
+            for conv, result in zip(block.convs, convolved, strict=True):
+                parameters += conv.weights
+                multiply_adds += conv.weights * result.height * result.width
+                activations += result.elements
+            parameters += 2 * output.channels
+        return Cost(parameters, multiply_adds, activations)
+
+
+def block_shapes(block: Block, shape: Shape) -> list[Shape]:
+    """The output of each of the block's convolutions, then the block's own."""
+    shapes = []
+    for conv in block.convs:
+        shape = conv.output(shape)
+        shapes.append(shape)
+    return [*shapes, shape.reduced(2) if block.pool else shape]

@@ -1,0 +1,31 @@
+"""Continuous genes (ImmuNES, section III-B): a number in [0, 1], read as one of a list of choices."""
+
+from collections.abc import Mapping, Sequence
+from random import Random
+from typing import Any
+
+Genes = Mapping[str, float]
+Choices = Mapping[str, Sequence[Any]]
+
+
+def express(genes: Genes, choices: Choices) -> dict[str, Any]:
+    """Reads each gene as the choice whose bin it lies in."""
+    return {name: values[min(int(genes[name] * len(values)), len(values) - 1)] for name, values in choices.items()}
+
+
+def draw(choices: Choices, rng: Random, **fixed: Any) -> Genes:
+    """Random genes, of which those in `fixed` lie in the bin of the given choice."""
+    return {
+        name: (values.index(fixed[name]) + rng.uniform(0.01, 0.99)) / len(values) if name in fixed else rng.random()
+        for name, values in choices.items()
+    }
+
+
+def perturb(genes: Genes, choices: Choices, sigma: float, rng: Random) -> Genes:
+    """Adds Gaussian noise of `sigma` bins, so that a gene with many choices changes no more often than others."""
+    return {name: _reflect(genes[name] + rng.gauss(0, sigma / len(values))) for name, values in choices.items()}
+
+
+def _reflect(gene: float) -> float:
+    # Clipping would pile genes up at the ends, where they are least likely to change.
+    return 1 - abs(gene % 2 - 1)

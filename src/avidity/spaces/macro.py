@@ -1,0 +1,114 @@
+"""The default search space: a growing sequence of layers, with genes for its frame and its recipe."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from avidity.spaces.architecture import Architecture, Block, Conv, Shape, Stem, block_shapes
+from avidity.spaces.augmentation import VIEWS, Augmentation
+from avidity.spaces.genes import Choices, Genes, express
+
+FRAME: Choices = {
+    "resolution": (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224),
+    "width": (8, 16, 24, 32, 48, 64, 96, 128),
+    "stem_stride": (1, 2),
+    "pooling": ("max", "mean"),
+}
+LAYER: Choices = {
+    "operation": ("identity", "conv", "separable"),
+    "kernel": (1, 3, 5),
+    "widen": (0.5, 0.75, 1.0, 1.5, 2.0),
+    "reduce": ("none", "pool", "stride"),
+    "skip": (0, 1, 2),
+}
+RECIPE: Choices = {
+    "symmetry": tuple(VIEWS),
+    "shift": (0.0, 0.04, 0.08, 0.125, 0.2),
+    "rotation": (0.0, 8.0, 15.0, 30.0),
+    "zoom": (0.0, 0.1, 0.2, 0.35),
+    "colour": (0.0, 0.1, 0.2, 0.4),
+    "cutout": (0.0, 0.25, 0.4, 0.55),
+    "label_smoothing": (0.0, 0.1, 0.2, 0.3),
+    "dropout": (0.0, 0.1, 0.25),
+}
+
+_SMALLEST_MAP_TO_HALVE = 3
+_MOST_DOUBLINGS = 3
+
+
+@dataclass(frozen=True)
+class Task:
+    """What a genome needs to know of the data."""
+
+    image: Shape
+    classes: int
+
+
+@dataclass(frozen=True)
+class Layer:
+    key: int
+    genes: Genes
+
+
+@dataclass(frozen=True)
+class Genome:
+    frame: Genes
+    layers: tuple[Layer, ...]
+    recipe: Genes
+
+
+@dataclass(frozen=True)
+class Design:
+    """What a genome expresses on a task. Genomes with equal designs train alike."""
+
+    architecture: Architecture
+    augmentation: Augmentation
+    label_smoothing: float
+
+
+def decode(genome: Genome, task: Task) -> Design:
+    frame, recipe = express(genome.frame, FRAME), express(genome.recipe, RECIPE)
+    dropout, label_smoothing = recipe.pop("dropout"), recipe.pop("label_smoothing")
+    image = input_shape(task.image, frame["resolution"])
+    if recipe["symmetry"] == "dihedral" and image.height != image.width:
+        recipe["symmetry"] = "flips"
+    stem = Stem(_components(image.channels), frame["stem_stride"])
+    blocks = _decode_layers(genome.layers, stem.output(image), frame["width"])
+    architecture = Architecture(image, stem, blocks, frame["pooling"], dropout, task.classes)
+    return Design(architecture, Augmentation(**recipe), label_smoothing)
+
+
+def input_shape(image: Shape, resolution: int) -> Shape:
+    """Shrinks `image` to about `resolution` squared pixels. Only a side too short for the stem is enlarged."""
+    scale = min(1.0, resolution / (image.height * image.width) ** 0.5)
+    return Shape(image.channels, max(2, round(image.height * scale)), max(2, round(image.width * scale)))
+
+
+def _components(bands: int) -> int:
+    return min(4 * bands, max(8, bands + 4), 32)
+
+
+def _decode_layers(layers: tuple[Layer, ...], shape: Shape, base_width: int) -> tuple[Block, ...]:
+    blocks, shapes, halvings = [], [shape], 0
+    for layer in layers:
+        traits = express(layer.genes, LAYER)
+        if traits["operation"] == "identity":
+            continue
+        if max(shape.height, shape.width) < _SMALLEST_MAP_TO_HALVE:
+            traits["reduce"] = "none"
+        halvings += traits["reduce"] != "none"
+        # Width follows the stage and not the layer before, so a change leaves later layers' weights usable.
+        width = base_width * 2 ** min(max(halvings - 1, 0), _MOST_DOUBLINGS) * traits["widen"]
+        convs = _convs(traits, shape.channels, 8 * max(1, round(width / 8)))
+        block = Block(f"layer{layer.key}", convs, pool=traits["reduce"] == "pool")
+        shape = block_shapes(block, shape)[-1]
+        skip = traits["skip"]
+        blocks.append(replace(block, skip=skip) if 0 < skip <= len(shapes) and shapes[-skip] == shape else block)
+        shapes.append(shape)
+    return tuple(blocks)
+
+
+def _convs(traits: dict[str, Any], inputs: int, outputs: int) -> tuple[Conv, ...]:
+    kernel, stride = traits["kernel"], 2 if traits["reduce"] == "stride" else 1
+    if traits["operation"] == "separable" and kernel > 1:
+        return Conv("depthwise", inputs, inputs, kernel, stride, inputs), Conv("pointwise", inputs, outputs, 1)
+    return (Conv("conv", inputs, outputs, kernel, stride),)

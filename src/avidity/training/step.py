@@ -1,0 +1,46 @@
+"""One training step, which never waits for the device and which CUDA replays as a graph."""
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+
+from avidity.training.augment import augment
+from avidity.training.device import Hardware
+from avidity.training.optimiser import Optimiser
+from avidity.training.recipe import Recipe
+
+EAGER_STEPS = 2
+"""Steps before a CUDA graph is captured. In them the libraries choose their kernels."""
+
+
+class TrainingStep:
+    def __init__(self, network: nn.Module, images: Tensor, labels: Tensor, recipe: Recipe, hardware: Hardware) -> None:
+        self._network = network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self._images, self._labels, self._recipe, self._hardware = images, labels, recipe, hardware
+        self._optimiser = Optimiser(network, recipe, hardware)
+        # A graph reads its inputs from fixed addresses.
+        self._rows = torch.zeros(recipe.batch_size, dtype=torch.long, device=hardware.device)
+        self._rate_factor = torch.zeros((), device=hardware.device)
+        self._graph: torch.cuda.CUDAGraph | None = None
+        self.taken = 0
+
+    def __call__(self, rows: Tensor, rate_factor: float) -> None:
+        self._rows.copy_(rows)
+        self._rate_factor.fill_(rate_factor)
+        if self.taken == EAGER_STEPS and self._hardware.device.type == "cuda":
+            # Launching a small network's hundreds of kernels one by one takes far longer than running them.
+            self._graph = torch.cuda.CUDAGraph()
+            with torch.cuda.device(self._hardware.device), torch.cuda.graph(self._graph):
+                self._compute()
+        if self._graph is None:
+            self._compute()
+        else:
+            self._graph.replay()
+        self.taken += 1
+
+    def _compute(self) -> None:
+        batch = augment(self._images.index_select(0, self._rows).float(), self._recipe.augmentation)
+        with self._hardware.autocast():
+            logits = self._network(batch.to(self._hardware.dtype, memory_format=torch.channels_last))
+        loss = F.cross_entropy(logits.float(), self._labels[self._rows], label_smoothing=self._recipe.label_smoothing)
+        self._optimiser.descend(loss, self._rate_factor)
