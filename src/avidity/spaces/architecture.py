@@ -20,6 +20,10 @@ class Shape:
     def elements(self) -> int:
         return self.channels * self.height * self.width
 
+    @property
+    def is_square(self) -> bool:
+        return self.height == self.width
+
     def reduced(self, stride: int) -> "Shape":
         return Shape(self.channels, -(-self.height // stride), -(-self.width // stride))
 

@@ -69,7 +69,7 @@ def decode(genome: Genome, task: Task) -> Design:
     frame, recipe = express(genome.frame, FRAME), express(genome.recipe, RECIPE)
     dropout, label_smoothing = recipe.pop("dropout"), recipe.pop("label_smoothing")
     image = input_shape(task.image, frame["resolution"])
-    if recipe["symmetry"] == "dihedral" and image.height != image.width:
+    if recipe["symmetry"] == "dihedral" and not image.is_square:
         recipe["symmetry"] = "flips"
     stem = Stem(_components(image.channels), frame["stem_stride"])
     blocks = _decode_layers(genome.layers, stem.output(image), frame["width"])

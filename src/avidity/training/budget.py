@@ -25,5 +25,8 @@ class Budget:
     """On time.monotonic's scale."""
     steps: int = 0
 
+    def allow(self, amount: float) -> Allowance:
+        return Allowance(int(amount) if self.unit == "steps" else amount, self.unit)
+
     def left(self) -> float:
         return self.amount - (self.steps if self.unit == "steps" else time.monotonic() - self.started)

@@ -15,7 +15,7 @@ EAGER_STEPS = 2
 
 class TrainingStep:
     def __init__(self, network: nn.Module, images: Tensor, labels: Tensor, recipe: Recipe, hardware: Hardware) -> None:
-        self._network = network.to(memory_format=torch.channels_last).train()  # type: ignore[call-overload]
+        self._network = network.to(memory_format=torch.channels_last).train()
         self._images, self._labels, self._recipe, self._hardware = images, labels, recipe, hardware
         self._optimiser = Optimiser(network, recipe, hardware)
         # A graph reads its inputs from fixed addresses.

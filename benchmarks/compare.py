@@ -1,0 +1,109 @@
+"""Runs avidity and the fixed-CNN baseline in turn on the same files, and prints the table.
+
+Finished runs are stored, so the command can be stopped and started again. A baseline run is reused on the same
+machine, and an avidity run on the same machine and source code. docs/benchmarks.md has the method.
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from results import ResultStore, pack, this_code, this_machine
+from table import print_tables
+
+HERE = Path(__file__).parent
+
+
+@dataclass(frozen=True)
+class Case:
+    task: str
+    seconds: int
+    baseline_flags: str = ""
+    target: float | None = None
+    """The least test accuracy. None: the baseline's, within noise."""
+
+
+CASES = (
+    Case("fashion-mnist", 15, "--widths 16,32,64 --shift 0", 0.900),
+    *(Case(task, 60) for task in ("letters", "eurosat", "flowers", "breastmnist")),
+    Case("fashion-mnist", 300, "--widths 24,48,96", 0.935),
+)
+
+
+def run_json(*command: object) -> dict[str, Any]:
+    return json.loads(subprocess.check_output([sys.executable, *map(str, command)]))
+
+
+def run_baseline(script: Path, data: Path, case: Case, seed: int, device: str, scratch: Path) -> dict[str, Any]:
+    saved = scratch / "correct.npy"
+    options = ["--seconds", case.seconds, "--seed", seed, "--device", device, "--save", saved]
+    result = run_json(script, data, *options, *case.baseline_flags.split())
+    return {"accuracy": result["accuracy"], "epochs": result["epochs"], "correct": pack(np.load(saved))}
+
+
+def run_avidity(data: Path, case: Case, seed: int, device: str, scratch: Path) -> dict[str, Any]:
+    run = scratch / "run"
+    options = ["--out", run, "--time", case.seconds, "--seed", seed, "--device", device, "--json"]
+    started = time.monotonic()
+    with subprocess.Popen(
+        [sys.executable, "-m", "avidity", "fit", data, *map(str, options)], stdout=subprocess.PIPE
+    ) as fit:
+        _, status, usage = os.wait4(fit.pid, 0)
+        wall = time.monotonic() - started
+        if status:
+            sys.exit(f"avidity fit failed on {data}")
+        summary = json.load(fit.stdout)
+    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
+    kept = ("expected_accuracy", "expected_accuracy_interval", "members", "candidates", "generations")
+    measured = run_json(HERE / "measure.py", run, data, device)
+    return {"wall_seconds": round(wall, 2), "peak_bytes": peak} | {key: summary[key] for key in kept} | measured
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("shared", type=Path, help="the folder that holds baselines/ and data/")
+    parser.add_argument("--fashion-mnist", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
+    parser.add_argument("--seeds", type=int, nargs="+", default=[0])
+    parser.add_argument("--only", nargs="+", metavar="TASK[:SECONDS]", help="such as flowers or fashion-mnist:15")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--results", type=Path, default=HERE / "results.jsonl")
+    args = parser.parse_args()
+
+    cases = [case for case in CASES if not args.only or {case.task, f"{case.task}:{case.seconds}"} & set(args.only)]
+    files = {path.stem: path for path in args.shared.glob("data/*")} | {"fashion-mnist": args.fashion_mnist}
+    script = args.shared / "baselines" / "fixed_cnn.py"
+    if missing := [case.task for case in cases if case.task not in files or not files[case.task].exists()]:
+        parser.error(f"no data for {', '.join(missing)}")
+    store, machine, (commit, source) = ResultStore(args.results), this_machine(args.device), this_code()
+
+    def keys(case: Case, seed: int) -> tuple[dict[str, Any], dict[str, Any]]:
+        common = {"machine": machine, "task": case.task, "seconds": case.seconds, "seed": seed}
+        return {"tool": "avidity", "source": source} | common, {
+            "tool": "baseline",
+            "flags": case.baseline_flags,
+        } | common
+
+    for seed in args.seeds:
+        for case in cases:
+            ours, theirs = keys(case, seed)
+            with tempfile.TemporaryDirectory() as scratch:
+                common = files[case.task], case, seed, args.device, Path(scratch)
+                if not store.find(ours):
+                    store.add(ours | {"commit": commit} | run_avidity(*common))
+                if not store.find(theirs):
+                    store.add(theirs | {"commit": commit} | run_baseline(script, *common))
+
+    print(f"{machine}; seeds {', '.join(map(str, args.seeds))}\n")
+    print_tables([(case.target, [tuple(map(store.find, keys(case, seed))) for seed in args.seeds]) for case in cases])
+
+
+if __name__ == "__main__":
+    main()

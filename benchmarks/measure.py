@@ -1,0 +1,59 @@
+"""usage: measure.py RUN DATA DEVICE
+
+Prints a finished run's test figures and training rate, and this machine's matrix-multiply rate, as JSON. It is a
+process of its own so that its memory does not count towards the next fit's.
+"""
+
+import json
+import sys
+import time
+from pathlib import Path
+
+import torch
+from results import pack
+
+from avidity.data.sources import open_source
+from avidity.data.training_set import number_labels
+from avidity.ensemble.calibration import expected_calibration_error
+from avidity.ensemble.model import load_ensemble
+from avidity.inference import poll_members
+from avidity.runs.folder import RunFolder
+from avidity.training.device import choose_hardware
+
+# Two operations a multiply-add, once forwards and twice backwards.
+TRAINING_FLOP_PER_MULTIPLY_ADD = 6
+
+
+def matmul_gflops(device: str, precision: str) -> float:
+    """The best of five large square products."""
+    hardware, side = choose_hardware(device, precision), 2048 if device == "cpu" else 8192
+    matrix, times = torch.randn(side, side, device=hardware.device, dtype=hardware.dtype), []
+    for _ in range(5):
+        hardware.wait()
+        started = time.perf_counter()
+        matrix @ matrix
+        hardware.wait()
+        times.append(time.perf_counter() - started)
+    return 2 * side**3 / min(times) / 1e9
+
+
+def training_gflops(run: RunFolder, members: set[int]) -> float:
+    """Over the whole of the members' final training. Only the networks' own multiply-adds count as work done."""
+    lines = [line for line in run.journal() if line["id"] in members]
+    multiply_adds = sum(line["multiply_adds"] * line["images_seen"] for line in lines)
+    return TRAINING_FLOP_PER_MULTIPLY_ADD * multiply_adds / sum(line["training_seconds"] for line in lines) / 1e9
+
+
+def main(run: RunFolder, data: str, device: str) -> None:
+    rates = {"matmul_gflops": matmul_gflops(device, "float32"), "native_matmul_gflops": matmul_gflops(device, "auto")}
+    ensemble, test = load_ensemble(run), open_source(data)["test"]()
+    rates["training_gflops"] = training_gflops(run, {member.candidate for member in ensemble.record.members})
+    labels = number_labels(test.labels, ensemble.record.classes, data)
+    probabilities = torch.cat([ensemble.combine(v) for v in poll_members(ensemble, [test.images], device)]).numpy()
+    correct = probabilities.argmax(1) == labels
+    figures = {"accuracy": correct.mean(), "ece": expected_calibration_error(probabilities, labels)} | rates
+    print(json.dumps({name: round(float(value), 4) for name, value in figures.items()} | {"correct": pack(correct)}))
+
+
+if __name__ == "__main__":
+    main(RunFolder.open(Path(sys.argv[1])), *sys.argv[2:])

@@ -1,0 +1,3 @@
+from avidity.cli.app import main
+
+main()

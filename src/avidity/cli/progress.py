@@ -1,0 +1,53 @@
+"""Progress on stderr: one live line in a terminal, plain lines in a pipe."""
+
+import sys
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+
+from rich.console import Console
+from rich.live import Live
+from rich.text import Text
+
+from avidity.cli.output import printable
+from avidity.search.progress import Observer
+
+
+class _Status(Observer):
+    def __init__(self, started: float, limit: float | None, console: Console) -> None:
+        self._started, self._limit, self._console = started, limit, console
+        self._phase, self._scores = "Starting", ""
+
+    def phase(self, description: str) -> None:
+        self._phase = description
+        self._log(description)
+
+    def scores(self, generation: int, best: float, mean: float) -> None:
+        self._scores = f"generation {generation}: best score {best:.3f}, mean {mean:.3f}"
+        self._log(self._scores)
+
+    def note(self, text: str) -> None:
+        self._console.out(f"Note: {printable(text)}", highlight=False)
+
+    def line(self) -> Text:
+        return Text.assemble((self._clock(), "bold"), "  ", self._phase, "  ", (self._scores, "dim"))
+
+    def _log(self, text: str) -> None:
+        if not self._console.is_interactive:
+            print(f"[{self._clock()}] {text}", file=sys.stderr, flush=True)
+
+    def _clock(self) -> str:
+        elapsed = time.monotonic() - self._started
+        minutes, seconds = divmod(round(max(self._limit - elapsed, 0) if self._limit else elapsed), 60)
+        return f"{minutes}:{seconds:02} {'left' if self._limit else 'elapsed'}"
+
+
+@contextmanager
+def watching(started: float, limit: float | None) -> Iterator[Observer]:
+    console = Console(stderr=True)
+    status = _Status(started, limit, console)
+    if console.is_interactive:
+        with Live(console=console, get_renderable=status.line, refresh_per_second=2, transient=True):
+            yield status
+    else:
+        yield status

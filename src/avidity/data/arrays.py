@@ -1,0 +1,105 @@
+"""Images and labels that come as arrays."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from avidity.data.images import CHUNK_ELEMENTS, Canvas, Label, LabelledImages, bands_convert, to_canvas
+from avidity.errors import AvidityError
+
+
+class ArrayImages:
+    """An array of images, channels first, last or absent. It may be memory-mapped."""
+
+    def __init__(self, array: NDArray[Any], origin: str) -> None:
+        if array.dtype.kind not in "buif":
+            raise AvidityError(f"{origin} holds {array.dtype}, not numbers. Save pixels as uint8, uint16 or float.")
+        if array.ndim not in (3, 4) or 0 in array.shape:
+            raise AvidityError(
+                f"{origin} has shape {array.shape}. Images need (count, height, width) or "
+                "(count, height, width, bands), with at least one image; reshape the array."
+            )
+        self.origin = origin
+        self.pixels = array[..., None] if array.ndim == 3 else _channels_last(array)
+
+    @property
+    def names(self) -> list[str]:
+        return [f"{self.origin}[{index}]" for index in range(len(self))]
+
+    def __len__(self) -> int:
+        return len(self.pixels)
+
+    def natural_canvas(self) -> Canvas:
+        dtype = {"bool": "uint8", "uint8": "uint8", "uint16": "uint16"}.get(self.pixels.dtype.name, "float32")
+        _, height, width, bands = self.pixels.shape
+        return Canvas(height, width, bands, dtype)
+
+    def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Tensor]:
+        bands = self.pixels.shape[3]
+        if not bands_convert(bands, canvas):
+            raise AvidityError(
+                f"{self.origin} has {bands} band(s) but the training images have {canvas.bands}. "
+                "Give an array of (count, height, width, bands) with the same bands."
+            )
+        size = max(1, min(canvas.chunk_size, CHUNK_ELEMENTS // self.pixels[0].size))
+        for start in range(0, len(self), size):
+            chunk = self.pixels[start : start + size]
+            if chunk.dtype.kind == "f" and not np.isfinite(chunk).all():
+                index, row, column, _ = np.argwhere(~np.isfinite(chunk))[0]
+                raise AvidityError(
+                    f"{self.origin}[{start + index}] has NaN or infinity at row {row}, column {column}. "
+                    "Replace such values or drop the image."
+                )
+            yield to_canvas(chunk, canvas)
+
+    def peak(self) -> float:
+        """The largest magnitude in a sample of the images."""
+        return float(np.abs(self.pixels[:: 1 + len(self) // 256].astype(np.float32)).max())
+
+
+def check_scale(images: ArrayImages, training_peak: float, training_dtype: str) -> None:
+    """Refuses 0..1 where training had 0..255 and the like, to which a network would answer nonsense."""
+    if images.pixels.dtype.name == training_dtype == "uint8":
+        return
+    peak = images.peak()
+    if peak > 0 and training_peak > 0 and not 1 / 50 < peak / training_peak < 50:
+        raise AvidityError(
+            f"The values in {images.origin} reach {peak:.4g}, but those of the training images reach "
+            f"{training_peak:.4g}. Scale them as the training images were."
+        )
+
+
+def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:
+    part = LabelledImages(ArrayImages(images, origin), _labels(labels, origin))
+    if len(part.images) != len(part.labels):
+        raise AvidityError(f"{origin} has {len(images)} images but {len(labels)} labels. Give one label an image.")
+    return part
+
+
+def _channels_last(array: NDArray[Any]) -> NDArray[Any]:
+    # Two equal axes are the sides, even with more bands than pixels to a side. Otherwise bands are the fewer.
+    _, first, middle, last = array.shape
+    bands_first = first != middle and (middle == last or first < last)
+    return np.moveaxis(array, 1, 3) if bands_first else array
+
+
+def _labels(labels: NDArray[Any], origin: str) -> list[Label]:
+    if labels.ndim == 2 and labels.shape[1] == 1:
+        labels = labels[:, 0]
+    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
+        labels = labels.argmax(1)
+    if labels.ndim != 1:
+        raise AvidityError(f"The labels of {origin} have shape {labels.shape}. Give exactly one class for each image.")
+    if labels.dtype.kind == "f":
+        whole = np.isfinite(labels) & (labels == labels.round())
+        if not whole.all():
+            raise AvidityError(
+                f"Label {whole.argmin()} of {origin} is {labels[whole.argmin()]}. Classes are whole numbers or text."
+            )
+        return labels.astype(np.int64).tolist()
+    if labels.dtype.kind == "S":
+        return np.char.decode(labels, "utf-8").tolist()
+    return (labels if labels.dtype.kind in "iu" else labels.astype(str)).tolist()

@@ -1,0 +1,38 @@
+"""Stratified folds that keep groups together."""
+
+import warnings
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avidity.errors import AvidityError
+
+Indices = NDArray[np.int64]
+
+NEVER_HELD_OUT = -1
+
+
+def fold_count(images: int) -> int:
+    """Small sets must hold out a fifth to learn anything from it. Large ones can spare a twentieth."""
+    return min(max(round(images**0.5 / 6), 5), 20)
+
+
+def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
+    """Each image's fold, numbered from 0. A class that lies in a single group always trains."""
+    # scikit-learn takes most of a second to import, which `predict` need not pay.
+    from sklearn.model_selection import StratifiedKFold
+
+    _, first_image, group_of_image = np.unique(groups, return_index=True, return_inverse=True)
+    group_labels = labels[first_image]
+    sizes = np.bincount(group_labels)
+    splittable = np.flatnonzero(sizes[group_labels] > 1)
+    if not len(splittable):
+        raise AvidityError("No class has two different images, so none can be held out for scoring. Add more images.")
+    # Groups are dealt out as if they were images: StratifiedGroupKFold loops over them in Python, far too slowly.
+    splitter = StratifiedKFold(min(count, int(sizes.max())), shuffle=True, random_state=seed)
+    group_folds = np.full(len(first_image), NEVER_HELD_OUT)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
+        for fold, (_, held_out) in enumerate(splitter.split(splittable, group_labels[splittable])):
+            group_folds[splittable[held_out]] = fold
+    return group_folds[group_of_image]

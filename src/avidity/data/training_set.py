@@ -1,0 +1,82 @@
+"""Everything that a fit may learn from: the training and validation parts, never the test part."""
+
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from avidity.data.folds import NEVER_HELD_OUT, Indices, assign_folds, fold_count
+from avidity.data.images import Label, Pace
+from avidity.data.sources import open_source
+from avidity.data.store import ImageStore, build_store
+from avidity.errors import AvidityError
+from avidity.settings import Settings
+
+_SMALLEST_USEFUL_VALIDATION_PART = 30
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    store: ImageStore
+    classes: tuple[Label, ...]
+    labels: Indices
+    folds: Indices
+    notes: tuple[str, ...] = ()
+    """What the user should know of how the data was taken."""
+
+    @property
+    def fold_count(self) -> int:
+        return int(self.folds.max()) + 1
+
+    def held_out_rows(self, fold: int) -> Indices:
+        return np.flatnonzero(self.folds == fold)
+
+    def training_rows(self, fold: int) -> Indices:
+        return np.flatnonzero(self.folds != fold)
+
+
+def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
+    source = open_source(data, pace)
+    if "train" not in source:
+        raise AvidityError(f"{data} has no training part, only {' and '.join(source)}. Add train/ or x_train.")
+    train = source["train"]()
+    classes = tuple(sorted(set(train.labels)))
+    if len(classes) < 2:
+        raise AvidityError(f"{data} has only one class, '{classes[0]}'. A classifier needs images of two or more.")
+    parts = [train, source["val"]()] if "val" in source else [train]
+    labels = number_labels([label for part in parts for label in part.labels], classes, "The validation part")
+    store = build_store([part.images for part in parts], settings.data.max_side, pace)
+
+    groups, notes = store.duplicate_groups(), []
+    folds = _given_fold(groups, len(train.labels))
+    if (usable := int((folds == 0).sum())) < _SMALLEST_USEFUL_VALIDATION_PART:
+        if "val" in source:
+            notes.append(f"The validation part has {usable} images of its own, too few to score on; it joins training.")
+        folds = assign_folds(labels, groups, settings.data.folds or fold_count(len(labels)), settings.seed)
+    if lone := [str(label) for label, count in Counter(train.labels).items() if count == 1]:
+        notes.append(f"Classes with a single training image are unlikely to be learned: {', '.join(lone)}.")
+    return TrainingSet(store, classes, labels, folds, tuple(notes))
+
+
+def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:
+    """Matches by name, so that 7 in an array and a folder called 7 are one class."""
+    numbers = {str(name): number for number, name in enumerate(classes)}
+    if unknown := sorted({str(label) for label in labels} - numbers.keys()):
+        raise AvidityError(
+            f"{holder} has classes that training did not: {_some(unknown)}. "
+            f"Remove them or rename them to one of: {_some(list(numbers))}."
+        )
+    return np.array([numbers[str(label)] for label in labels])
+
+
+def _given_fold(groups: Indices, training_images: int) -> Indices:
+    """The validation part as the only fold, since its owner may have kept patients or sites apart.
+
+    A validation image that is also a training image is no test of anything, and trains.
+    """
+    return np.where(np.isin(groups, groups[:training_images]), NEVER_HELD_OUT, 0)
+
+
+def _some(names: Sequence[str], most: int = 10) -> str:
+    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")

@@ -1,0 +1,79 @@
+"""The delivered model: a weighted soft vote, calibrated. It is read from a run folder and nothing else."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from avidity.data.images import Label
+from avidity.data.resize import resize
+from avidity.data.store import PixelFormat
+from avidity.ensemble.calibration import tempered_log
+from avidity.errors import AvidityError
+from avidity.nets.network import Network
+from avidity.nets.preprocess import Preprocess
+from avidity.nets.views import vote
+from avidity.runs.folder import MODEL, RunFolder, weights_file
+from avidity.spaces.architecture import Architecture
+from avidity.spaces.augmentation import View
+
+
+@dataclass(frozen=True)
+class MemberRecord:
+    candidate: int
+    weight: float
+    architecture: Architecture
+    views: tuple[View, ...]
+
+
+@dataclass(frozen=True)
+class EnsembleRecord:
+    classes: tuple[Label, ...]
+    pixels: PixelFormat
+    members: tuple[MemberRecord, ...]
+    temperature: float
+
+
+class Member(nn.Module):
+    """One network with its own resolution, preprocessing and test-time augmentation."""
+
+    def __init__(self, record: MemberRecord, pixels: PixelFormat) -> None:
+        super().__init__()
+        self.views = record.views
+        self.preprocess = Preprocess(record.architecture.input, pixels)
+        self.network = Network(record.architecture)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return vote(self.network, self.preprocess(images), self.views)
+
+
+class Ensemble(nn.Module):
+    """Float images of (batch, bands, height, width), in the training data's range, in; probabilities out."""
+
+    def __init__(self, record: EnsembleRecord, members: list[Member]) -> None:
+        super().__init__()
+        self.record = record
+        self.members = nn.ModuleList(members)
+
+    def forward(self, images: Tensor) -> Tensor:
+        return self.combine(self.poll(images))
+
+    def poll(self, images: Tensor) -> Tensor:
+        """Each member's probabilities: (members, batch, classes)."""
+        canvas = self.record.pixels.canvas
+        images = resize(images, canvas.height, canvas.width)
+        return torch.stack([member(images) for member in self.members])
+
+    def combine(self, votes: Tensor) -> Tensor:
+        weights = votes.new_tensor([member.weight for member in self.record.members])
+        return tempered_log((votes * weights[:, None, None]).sum(0), self.record.temperature).exp()
+
+
+def load_ensemble(run: RunFolder) -> Ensemble:
+    if not run.has(MODEL):
+        raise AvidityError(f"{run.path} has no model, because its fit has not finished. Wait for it, or fit again.")
+    record = run.read_record(MODEL, EnsembleRecord)
+    members = [Member(member, record.pixels) for member in record.members]
+    for member, saved in zip(members, record.members, strict=True):
+        member.network.load_state_dict(run.read_tensors(weights_file(saved.candidate)))
+    return Ensemble(record, members).eval().to(memory_format=torch.channels_last)

@@ -1,0 +1,97 @@
+"""Chooses members from held-out predictions, and estimates how accurate that choice will be."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avidity.data.folds import Indices
+from avidity.ensemble.calibration import Probabilities, clearly_positive, fit_temperature, losses
+
+_GREEDY_ROUNDS = 8
+_CROSS_FIT_PARTS = 5
+
+
+@dataclass(frozen=True)
+class Panel:
+    """The candidates that held out one fold. Only they may be judged on it."""
+
+    candidates: tuple[int, ...]
+    predictions: Probabilities
+    """(candidates, images, classes)"""
+    labels: Indices
+
+    def on(self, images: NDArray[np.bool_]) -> "Panel":
+        return Panel(self.candidates, self.predictions[:, images], self.labels[images])
+
+    def vote(self, weights: NDArray[np.float64]) -> Probabilities:
+        return np.einsum("m,mnc->nc", (weights / weights.sum()).astype(np.float32), self.predictions)
+
+
+@dataclass(frozen=True)
+class Choice:
+    weights: dict[int, float]
+    """Of the chosen candidates. They sum to 1."""
+    temperature: float
+
+
+@dataclass(frozen=True)
+class Estimate:
+    accuracy: float
+    interval: tuple[float, float]
+    """Wilson's, at 95%."""
+    images: int
+
+
+def choose(panels: Sequence[Panel]) -> Choice:
+    """Each fold's panel gets an equal share of the vote. The temperature is fitted on all their predictions."""
+    weights: dict[int, float] = {}
+    votes = []
+    for panel in panels:
+        counts = greedy_counts(panel)
+        shares = (counts / counts.sum() / len(panels)).tolist()
+        weights |= {candidate: share for candidate, share in zip(panel.candidates, shares, strict=True) if share}
+        votes.append(panel.vote(counts))
+    return Choice(weights, fit_temperature(np.concatenate(votes), np.concatenate([p.labels for p in panels])))
+
+
+def greedy_counts(panel: Panel) -> NDArray[np.float64]:
+    """Each candidate's votes, by greedy selection with replacement (Caruana et al., 2004).
+
+    Every candidate that is not clearly worse than the best starts with a vote. Starting from none overfits a
+    small fold.
+    """
+    picks = np.eye(len(panel.candidates))
+    if len(picks) == 1 or not len(panel.labels):
+        return picks.sum(0)
+    temperature = fit_temperature(panel.vote(picks.sum(0)), panel.labels)
+
+    def loss(counts: NDArray[np.float64]) -> NDArray[np.float64]:
+        return losses(panel.vote(counts), panel.labels, temperature)
+
+    alone = [loss(pick) for pick in picks]
+    best = min(alone, key=np.mean)
+    counts = np.array([float(not clearly_positive(own - best)) for own in alone])
+    current = loss(counts)
+    for _ in range(_GREEDY_ROUNDS):
+        trials = [loss(counts + pick) for pick in picks]
+        winner = int(np.argmin([trial.mean() for trial in trials]))
+        if trials[winner].mean() > 0.995 * current.mean():
+            break
+        counts, current = counts + picks[winner], trials[winner]
+    return counts
+
+
+def cross_fitted_estimate(panels: Sequence[Panel]) -> Estimate:
+    """Predicts each held-out image with members that were chosen without it."""
+    from scipy.stats import binomtest  # Slow to import, and `predict` does not need it.
+
+    right, images = 0, sum(len(panel.labels) for panel in panels)
+    for panel in panels:
+        parts = np.arange(len(panel.labels)) % _CROSS_FIT_PARTS
+        for part in np.unique(parts):
+            unseen = panel.on(parts == part)
+            right += int((unseen.vote(greedy_counts(panel.on(parts != part))).argmax(1) == unseen.labels).sum())
+    low, high = binomtest(right, images).proportion_ci(method="wilson")
+    return Estimate(right / images, (float(low), float(high)), images)

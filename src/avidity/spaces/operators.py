@@ -1,0 +1,81 @@
+"""Makes genomes: sound founders, random newcomers, mutated clones and grown copies."""
+
+import math
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from avidity.spaces.genes import draw, express, perturb
+from avidity.spaces.macro import FRAME, LAYER, RECIPE, Genome, Layer, Task
+
+_STRONGEST_MUTATION = 0.25
+"""In bins of a gene."""
+_LAST_MAP_SIDE = 4.5
+
+
+@dataclass(frozen=True)
+class Size:
+    """The scale of a founder."""
+
+    map_side: int
+    """About the side of the stem's output. The input has twice that where the images allow."""
+    width: int
+    extra_layers: int = 0
+    """Residual layers added to each stage."""
+
+
+def founder(size: Size, task: Task, rng: Random, **recipe: Any) -> Genome:
+    """A conventional network: stages that each halve the map and double the width, down to about 4x4."""
+    native = (task.image.height * task.image.width) ** 0.5
+    stride = 2 if native >= 1.5 * size.map_side else 1
+    wanted = min(native, 2 * size.map_side)
+    resolution = next(side for side in FRAME["resolution"] if side >= wanted)
+    stages = max(2, math.ceil(math.log2(wanted / stride / _LAST_MAP_SIDE)))
+    plain: dict[str, Any] = {"operation": "conv", "kernel": 3, "widen": 1.0, "reduce": "none", "skip": 0}
+    stage = [plain | {"reduce": "pool"}, plain, *[plain | {"skip": 1}] * size.extra_layers]
+    layers = [plain] * (stages == 2) + stage * stages
+    unregularised = {name: values[0] for name, values in RECIPE.items()} | {"label_smoothing": 0.2}
+    return Genome(
+        draw(FRAME, rng, resolution=resolution, width=size.width, stem_stride=stride, pooling="max"),
+        tuple(Layer(key, draw(LAYER, rng, **traits)) for key, traits in enumerate(layers)),
+        draw(RECIPE, rng, **unregularised | recipe),
+    )
+
+
+def newcomer(peer: Genome, rng: Random) -> Genome:
+    """Random layers and recipe, with the peer's depth, scale and symmetry."""
+    frame = express(peer.frame, FRAME)
+    return Genome(
+        draw(FRAME, rng, resolution=frame["resolution"], width=frame["width"]),
+        tuple(Layer(key, draw(LAYER, rng)) for key in range(len(peer.layers))),
+        draw(RECIPE, rng, symmetry=express(peer.recipe, RECIPE)["symmetry"]),
+    )
+
+
+def mutation_rate(affinity: float, rho: float) -> float:
+    """ImmuNES's alpha: the better the parent, the nearer its clones stay."""
+    return _STRONGEST_MUTATION * math.exp(-rho * affinity)
+
+
+def mutate(genome: Genome, rate: float, rng: Random) -> Genome:
+    """ImmuNES's Equation 1: layer l of L gets noise of rate * (l + 1) / L. Drift within a bin is kept."""
+    depth = len(genome.layers)
+    layers = tuple(
+        replace(layer, genes=perturb(layer.genes, LAYER, rate * (index + 1) / depth, rng))
+        for index, layer in enumerate(genome.layers)
+    )
+    return Genome(perturb(genome.frame, FRAME, rate / 2, rng), layers, perturb(genome.recipe, RECIPE, rate, rng))
+
+
+def grow(genome: Genome, rng: Random) -> Genome:
+    """Inserts a random residual layer, which starts out as the identity where its shapes allow."""
+    key = 1 + max(layer.key for layer in genome.layers)
+    operation = rng.choice(("conv", "separable"))
+    layer = Layer(key, draw(LAYER, rng, operation=operation, widen=1.0, reduce="none", skip=1))
+    place = rng.randint(1, len(genome.layers))
+    return replace(genome, layers=(*genome.layers[:place], layer, *genome.layers[place:]))
+
+
+def with_recipe(genome: Genome, rng: Random, **traits: Any) -> Genome:
+    chosen = draw({name: RECIPE[name] for name in traits}, rng, **traits)
+    return replace(genome, recipe={**genome.recipe, **chosen})

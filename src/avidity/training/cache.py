@@ -1,0 +1,45 @@
+"""The device's copies of the store, one for each resolution in use."""
+
+import torch
+from torch import Tensor
+
+from avidity.data.images import as_tensor
+from avidity.data.store import ImageStore
+from avidity.nets.preprocess import Preprocess
+from avidity.spaces.architecture import Shape
+
+_BYTES_PER_ELEMENT = 2
+_HOST_CAPACITY = 2 << 30
+
+
+class ImageCache:
+    def __init__(self, store: ImageStore, device: torch.device) -> None:
+        self._store, self._device = store, device
+        self._copies: dict[Shape, Tensor] = {}
+        is_cuda = device.type == "cuda"
+        self._capacity = torch.cuda.get_device_properties(device).total_memory // 3 if is_cuda else _HOST_CAPACITY
+
+    def can_hold(self, shape: Shape) -> bool:
+        return self._bytes(shape) <= self._capacity
+
+    def at(self, shape: Shape) -> Tensor:
+        """All images, resized and normalised, as float16 of (count, bands, height, width)."""
+        copy = self._copies.pop(shape, None)
+        while self._copies and sum(map(self._bytes, [shape, *self._copies])) > self._capacity:
+            del self._copies[next(iter(self._copies))]
+        self._copies[shape] = self.prepare(shape) if copy is None else copy
+        return self._copies[shape]
+
+    def prepare(self, shape: Shape, count: int | None = None) -> Tensor:
+        """The first `count` images as `at` gives them, but not kept."""
+        pixels, size = self._store.pixels[:count], self._store.format.canvas.chunk_size
+        preprocess = Preprocess(shape, self._store.format).to(self._device)
+        copy = torch.empty(
+            len(pixels), shape.channels, shape.height, shape.width, dtype=torch.half, device=self._device
+        )
+        for start in range(0, len(pixels), size):
+            copy[start : start + size] = preprocess(as_tensor(pixels[start : start + size]).to(self._device))
+        return copy
+
+    def _bytes(self, shape: Shape) -> int:
+        return len(self._store.pixels) * shape.elements * _BYTES_PER_ELEMENT
