@@ -22,12 +22,15 @@ class TrainingSet:
     classes: tuple[Label, ...]
     labels: Indices
     folds: Indices
+    has_validation_part: bool
+    """If so it is fold 0, which every member holds out: its owner may have kept patients or sites apart."""
     notes: tuple[str, ...] = ()
     """What the user should know of how the data was taken."""
 
     @property
-    def fold_count(self) -> int:
-        return int(self.folds.max()) + 1
+    def search_fold(self) -> int:
+        """The last fold. It steers the search, and so cannot say how good the result is."""
+        return int(self.folds.max())
 
     def held_out_rows(self, fold: int) -> Indices:
         return np.flatnonzero(self.folds == fold)
@@ -49,14 +52,19 @@ def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
     store = build_store([part.images for part in parts], settings.data.max_side, pace)
 
     groups, notes = store.duplicate_groups(), []
-    folds = _given_fold(groups, len(train.labels))
-    if (usable := int((folds == 0).sum())) < _SMALLEST_USEFUL_VALIDATION_PART:
-        if "val" in source:
-            notes.append(f"The validation part has {usable} images of its own, too few to score on; it joins training.")
-        folds = assign_folds(labels, groups, settings.data.folds or fold_count(len(labels)), settings.seed)
+    # A validation image that is also a training image is no test of anything, and trains.
+    validation = ~np.isin(groups, groups[: len(train.labels)])
+    if "val" in source and validation.sum() < _SMALLEST_USEFUL_VALIDATION_PART:
+        notes.append(f"The validation part has {validation.sum()} images of its own, too few; it joins training.")
+        validation[:] = False
+    count = settings.data.folds or fold_count(len(labels))
+    folds = np.zeros_like(labels)
+    folds[~validation] = assign_folds(labels[~validation], groups[~validation], count, settings.seed)
+    if validation.any():
+        folds[~validation] = np.where(folds[~validation] == 0, 1, NEVER_HELD_OUT)
     if lone := [str(label) for label, count in Counter(train.labels).items() if count == 1]:
         notes.append(f"Classes with a single training image are unlikely to be learned: {', '.join(lone)}.")
-    return TrainingSet(store, classes, labels, folds, tuple(notes))
+    return TrainingSet(store, classes, labels, folds, bool(validation.any()), tuple(notes))
 
 
 def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:
@@ -68,14 +76,6 @@ def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str
             f"Remove them or rename them to one of: {_some(list(numbers))}."
         )
     return np.array([numbers[str(label)] for label in labels])
-
-
-def _given_fold(groups: Indices, training_images: int) -> Indices:
-    """The validation part as the only fold, since its owner may have kept patients or sites apart.
-
-    A validation image that is also a training image is no test of anything, and trains.
-    """
-    return np.where(np.isin(groups, groups[:training_images]), NEVER_HELD_OUT, 0)
 
 
 def _some(names: Sequence[str], most: int = 10) -> str:

@@ -21,9 +21,11 @@ class Panel:
     predictions: Probabilities
     """(candidates, images, classes)"""
     labels: Indices
+    steered: bool = False
+    """Whether the search chose these candidates' ancestors on this fold, which flatters their predictions."""
 
     def on(self, images: NDArray[np.bool_]) -> "Panel":
-        return Panel(self.candidates, self.predictions[:, images], self.labels[images])
+        return Panel(self.candidates, self.predictions[:, images], self.labels[images], self.steered)
 
     def vote(self, weights: NDArray[np.float64]) -> Probabilities:
         return np.einsum("m,mnc->nc", (weights / weights.sum()).astype(np.float32), self.predictions)
@@ -45,15 +47,17 @@ class Estimate:
 
 
 def choose(panels: Sequence[Panel]) -> Choice:
-    """Each fold's panel gets an equal share of the vote. The temperature is fitted on all their predictions."""
+    """Each fold's panel gets an equal share of the vote. One temperature serves them all."""
     weights: dict[int, float] = {}
-    votes = []
+    votes, labels = [], []
     for panel in panels:
         counts = greedy_counts(panel)
         shares = (counts / counts.sum() / len(panels)).tolist()
         weights |= {candidate: share for candidate, share in zip(panel.candidates, shares, strict=True) if share}
-        votes.append(panel.vote(counts))
-    return Choice(weights, fit_temperature(np.concatenate(votes), np.concatenate([p.labels for p in panels])))
+        if not panel.steered:
+            votes.append(panel.vote(counts))
+            labels.append(panel.labels)
+    return Choice(weights, fit_temperature(np.concatenate(votes), np.concatenate(labels)))
 
 
 def greedy_counts(panel: Panel) -> NDArray[np.float64]:
@@ -87,6 +91,7 @@ def cross_fitted_estimate(panels: Sequence[Panel]) -> Estimate:
     """Predicts each held-out image with members that were chosen without it."""
     from scipy.stats import binomtest  # Slow to import, and `predict` does not need it.
 
+    panels = [panel for panel in panels if not panel.steered]
     right, images = 0, sum(len(panel.labels) for panel in panels)
     for panel in panels:
         parts = np.arange(len(panel.labels)) % _CROSS_FIT_PARTS

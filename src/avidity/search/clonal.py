@@ -1,6 +1,6 @@
 """The `auto` strategy: ImmuNES's clonal selection over growing networks, for as long as the plan allows.
 
-All of it happens on fold 0, because scores on different folds differ more by luck than by design.
+All of it happens on one fold, because scores on different folds differ more by luck than by design.
 """
 
 from collections.abc import Callable, Iterator, Sequence
@@ -47,7 +47,8 @@ def search(trials: Trials, settings: SearchSettings, observer: Observer) -> list
         return [Seedling(plan.founder, None)]
     stop_at = trials.budget.left() - plan.search
     observer.phase("Trying which flips keep the label")
-    founder = _probe(trials)
+    fold = trials.data.search_fold if plan.search else 0
+    founder = _probe(trials, fold)
     if not plan.search:
         return [founder]
 
@@ -58,7 +59,7 @@ def search(trials: Trials, settings: SearchSettings, observer: Observer) -> list
         brood = _breed(trials, population, state.generation, settings) if population else _found(trials, founder)
         children = []
         for origin, child in brood:
-            children.append(trials.train(child.genome, origin, state.generation, trial, child.parent))
+            children.append(trials.train(child.genome, origin, state.generation, trial, fold, child.parent))
             if trials.budget.left() <= stop_at:
                 break
         survivors = _select(population + children, plan.population)
@@ -72,12 +73,12 @@ def search(trials: Trials, settings: SearchSettings, observer: Observer) -> list
     return [Seedling(survivor.genome, survivor) for survivor in survivors] or [founder]
 
 
-def _probe(trials: Trials) -> Seedling:
+def _probe(trials: Trials, fold: int) -> Seedling:
     """Starts training the founder without flips, then gives it those that keep the label. No training is lost."""
-    probe = trials.train(trials.plan.founder, "probe", 0, trials.budget.allow(trials.plan.probe))
+    probe = trials.train(trials.plan.founder, "probe", 0, trials.budget.allow(trials.plan.probe), fold)
     if probe.diverged:
         return Seedling(probe.genome, None)
-    symmetry = find_symmetry(trials.held_out_by_view(probe), trials.data.labels[trials.data.held_out_rows(probe.fold)])
+    symmetry = find_symmetry(trials.held_out_by_view(probe), trials.data.labels[trials.data.held_out_rows(fold)])
     return Seedling(with_recipe(probe.genome, trials.rng("symmetry"), symmetry=symmetry), probe)
 
 

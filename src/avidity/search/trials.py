@@ -63,8 +63,8 @@ class Trials:
         origin: Origin,
         generation: int,
         allowance: Allowance,
+        fold: int,
         parent: Candidate | None = None,
-        fold: int = 0,
     ) -> Candidate:
         """An allowance in seconds covers scoring too."""
         started, design = time.monotonic(), decode(genome, self.task)

@@ -1,0 +1,103 @@
+import csv
+import json
+import os
+import subprocess
+import sys
+
+import pytest
+from made import avidity
+
+from avidity.cli.output import printable, spreadsheet_text
+
+
+def test_fit_by_the_clock_gives_json_on_stdout_and_plain_progress_on_stderr(photos, tmp_path):
+    done = avidity("fit", photos, "--out", tmp_path / "run", "--time", "15s", "--seed", 4, "--json")
+    summary = json.loads(done.stdout)
+    low, high = summary["expected_accuracy_interval"]
+    assert 0.5 < low <= summary["expected_accuracy"] <= high <= 1
+    assert "left] Training member 1" in done.stderr
+    assert "\x1b" not in done.stderr
+    settings = json.loads((tmp_path / "run" / "run.json").read_text())["settings"]
+    assert (settings["time"], settings["seed"]) == (15, 4)
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="reads a pseudo-terminal as Linux ends it")
+def test_a_terminal_shows_one_live_line(photos, tmp_path):
+    (tmp_path / "config.toml").write_text("steps = 200\n[search]\nshare = 0.4\n")
+    command = [sys.executable, "-m", "avidity", "fit", photos, "--out", "run", "--config", "config.toml"]
+    screen, terminal = os.openpty()
+    environment = os.environ | {"TERM": "xterm", "COLUMNS": "120"}
+    with subprocess.Popen(command, stdout=terminal, stderr=terminal, cwd=tmp_path, env=environment) as process:
+        os.close(terminal)
+        shown = b""
+        with pytest.raises(OSError, match="Input/output"):
+            while True:
+                shown += os.read(screen, 4096)
+    assert process.returncode == 0
+    assert all(text in shown for text in (b"\x1b[2K", b"best score", b"Expected accuracy"))
+
+
+def test_predict_prints_csv_in_which_labels_stay_text(photos, photo_run):
+    header, *rows = csv.reader(avidity("predict", photo_run, photos / "test", "--proba").stdout.splitlines())
+    assert header == ["input", "label", "confidence", "p(-1)", "p(=1+1)", "p([bold]é)"]
+    assert [row[1] for row in rows] == ["-1"] * 10 + ["'=1+1"] * 10 + ["[bold]é"] * 10
+    assert all(row[2] == max(row[3:]) for row in rows)
+
+
+def test_predict_json_has_the_exact_text(photos, photo_run):
+    image = photos / "test" / "=1+1" / "000.png"
+    (record,) = json.loads(avidity("predict", photo_run, image, "--json", "--proba").stdout)
+    assert (record["input"], record["label"]) == (str(image), "=1+1")
+    assert record["confidence"] == record["probabilities"]["=1+1"]
+
+
+def test_evaluate_reports_the_ensemble_and_its_members(photos, photo_run):
+    result = json.loads(avidity("evaluate", photo_run, photos, "--json").stdout)
+    assert (result["accuracy"], result["balanced_accuracy"], result["images"]) == (1, 1, 30)
+    assert 0 < result["ece"] <= result["nll"] < 0.3
+    assert all(member["accuracy"] > 0.9 for member in result["members"])
+    assert "accuracy           100.00%" in avidity("evaluate", photo_run, photos).stdout
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nowhere"], "nowhere does not exist"),
+        (["digits", "--time", "soon"], "such as 30s"),
+        (["digits", "--time", "0.1s"], "too short"),
+        (["digits", "--strategy", "magic"], "should be 'auto'"),
+    ],
+)
+def test_bad_input_gets_one_message_and_leaves_nothing(tmp_path, arguments, message):
+    done = avidity("fit", *arguments, "--out", tmp_path / "run")
+    assert (done.returncode, done.stdout) == (1, "")
+    assert message in done.stderr.splitlines()[-1]
+    assert "Traceback" not in done.stderr
+    assert not (tmp_path / "run").exists()
+
+
+def test_fit_never_overwrites(photo_run):
+    before = {path: path.read_bytes() for path in photo_run.glob("*.json*")}
+    assert "never overwrites" in avidity("fit", "digits", "--out", photo_run).stderr
+    assert before == {path: path.read_bytes() for path in photo_run.glob("*.json*")}
+
+
+def test_help_imports_nothing_heavy():
+    done = subprocess.run(
+        [sys.executable, "-X", "importtime", "-m", "avidity", "--help"], capture_output=True, text=True
+    )
+    imported = {line.rpartition("|")[2].strip() for line in done.stderr.splitlines()}
+    assert "typer" in imported
+    assert not imported & {"torch", "numpy", "sklearn", "pydantic"}
+    assert "evaluate" in done.stdout
+
+
+@pytest.mark.parametrize(
+    ("text", "cell"), [("=1+1", "'=1+1"), ("@x", "'@x"), ("-2+3", "'-2+3"), ("-1", "-1"), ("+.5", "+.5"), ("猫", "猫")]
+)
+def test_formulas_are_defused_and_numbers_left(text, cell):
+    assert spreadsheet_text(text) == cell
+
+
+def test_terminal_codes_are_spelled_out():
+    assert printable("a\x1b[2Jb\udcff") == r"a\x1b[2Jb\udcff"

@@ -1,0 +1,46 @@
+"""Small made-up tasks, and short ways to run avidity on them."""
+
+import subprocess
+import sys
+import time
+
+import numpy as np
+from PIL import Image
+
+from avidity.data.training_set import read_training_set
+from avidity.fit import fit
+from avidity.search.progress import Observer
+from avidity.settings import resolve_settings
+
+
+def stripes(count, size=(12, 12), bands=3, seed=0):
+    """Noisy images of three classes: horizontal stripes, vertical stripes and a chequerboard."""
+    rng = np.random.default_rng(seed)
+    labels = np.arange(count) % 3
+    rows, columns = np.indices(size) // 2
+    patterns = np.stack([rows % 2, columns % 2, (rows + columns) % 2])
+    return (60 + 90 * patterns[labels][..., None] + rng.integers(0, 60, (count, *size, bands))).astype(np.uint8), labels
+
+
+def save_npz(path, **arrays):
+    np.savez(path, **arrays)
+    return str(path)
+
+
+def save_folders(root, images, labels, names=("rows", "columns", "checks")):
+    for index, (image, label) in enumerate(zip(images, labels, strict=True)):
+        (root / names[label]).mkdir(parents=True, exist_ok=True)
+        Image.fromarray(image.squeeze()).save(root / names[label] / f"{index:03}.png")
+    return str(root)
+
+
+def read(data, /, **settings):
+    return read_training_set(str(data), resolve_settings(**settings), lambda seconds: None)
+
+
+def run_fit(data, out, /, **settings):
+    return fit(str(data), out, resolve_settings(**{"device": "cpu"} | settings), Observer(), time.monotonic())
+
+
+def avidity(*arguments):
+    return subprocess.run([sys.executable, "-m", "avidity", *map(str, arguments)], capture_output=True, text=True)

@@ -1,0 +1,85 @@
+from dataclasses import replace
+from random import Random
+
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+from torch.utils.flop_counter import FlopCounterMode
+
+from avidity.nets.inheritance import inherit
+from avidity.nets.network import Network
+from avidity.spaces.architecture import Shape
+from avidity.spaces.genes import draw, express
+from avidity.spaces.macro import LAYER, Task, decode
+from avidity.spaces.operators import Size, founder, grow, mutate, newcomer
+from avidity.training.budget import Allowance
+from avidity.training.device import choose_hardware
+from avidity.training.loop import train
+from avidity.training.recipe import Recipe
+
+TASK = Task(Shape(3, 16, 16), 4)
+FOUNDER = founder(Size(16, 16), TASK, Random(0))
+IMAGES = torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
+
+tasks = st.builds(Task, st.builds(Shape, st.integers(1, 9), st.integers(1, 40), st.integers(1, 40)), st.integers(2, 9))
+
+
+def evolve(task, seed, moves):
+    rng = Random(seed)
+    genome = founder(Size(16, 8), task, rng)
+    for move in moves:
+        genome = mutate(genome, 1.0, rng) if move is mutate else move(genome, rng)
+    return genome
+
+
+def trained(design, images, parent=None):
+    network = Network(design.architecture)
+    network.stem.fit(images)
+    if parent:
+        inherit(network, parent.state_dict())
+    rows, recipe = torch.arange(len(images)), Recipe(4, design.augmentation)
+    train(network, images, rows % 2, rows, recipe, Allowance(2, "steps"), choose_hardware("cpu", "auto"))
+    return network.eval()
+
+
+@given(tasks, st.integers(0, 9999), st.lists(st.sampled_from([mutate, grow, newcomer]), max_size=5))
+def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, moves):
+    network = None
+    for genome in (evolve(task, seed, moves[:-1]), evolve(task, seed, moves)):
+        design = decode(genome, task)
+        shape = design.architecture.input
+        images = torch.randn(4, shape.channels, shape.height, shape.width)
+        network = trained(design, images, network)
+    with FlopCounterMode(display=False) as counter:
+        logits = network(images[:1])
+    cost = design.architecture.cost()
+    assert logits.shape == (1, task.classes)
+    assert logits.isfinite().all()
+    assert cost.multiply_adds == counter.get_total_flops() // 2
+    assert cost.parameters == sum(parameter.numel() for parameter in network.parameters())
+
+
+def test_the_stem_whitens():
+    network, images = Network(decode(FOUNDER, TASK).architecture), IMAGES.cumsum(3).repeat(4, 1, 1, 1)
+    network.stem.fit(images)
+    positive, negative = network.stem(images)[..., ::2, ::2].chunk(2, dim=1)
+    signal = (positive - negative).transpose(0, 1).flatten(1)
+    assert torch.allclose(signal @ signal.T / signal.shape[1], torch.eye(len(signal)), atol=0.01)
+
+
+def test_a_grown_child_starts_as_its_parent():
+    parent = trained(decode(FOUNDER, TASK), IMAGES)
+    for seed in range(5):
+        child = Network(decode(grow(FOUNDER, Random(seed)), TASK).architecture).eval()
+        share = inherit(child, parent.state_dict())
+        assert all(torch.equal(child.state_dict()[name], tensor) for name, tensor in parent.state_dict().items())
+        assert share == parent.architecture.cost().parameters / child.architecture.cost().parameters
+        assert torch.allclose(child(IMAGES), parent(IMAGES), atol=1e-4)
+
+
+def test_a_wider_layer_with_a_larger_kernel_keeps_its_function():
+    parent, (first, second, *rest) = trained(decode(FOUNDER, TASK), IMAGES), FOUNDER.layers
+    genes = draw(LAYER, Random(0), **express(second.genes, LAYER) | {"widen": 2.0, "kernel": 5})
+    child = Network(decode(replace(FOUNDER, layers=(first, replace(second, genes=genes), *rest)), TASK).architecture)
+    assert 0.3 < inherit(child, parent.state_dict()) < 1
+    assert torch.allclose(child.eval()(IMAGES), parent(IMAGES), atol=1e-4)

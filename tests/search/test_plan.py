@@ -1,0 +1,48 @@
+import time
+
+import pytest
+from made import read, save_npz, stripes
+
+from avidity.search.plan import make_plan
+from avidity.settings import Settings
+from avidity.training.budget import Budget
+from avidity.training.device import choose_hardware
+from avidity.workers.local import LocalWorker
+
+
+@pytest.fixture(scope="module")
+def worker(tmp_path_factory):
+    images, labels = stripes(3000, size=(48, 48), bands=1)
+    data = read(save_npz(tmp_path_factory.mktemp("data") / "data.npz", x_train=images, y_train=labels))
+    return LocalWorker(data, choose_hardware("cpu", "auto"))
+
+
+def plan(worker, steps):
+    return make_plan(worker, Budget(steps, "steps", 0), Settings())
+
+
+def test_a_few_epochs_all_go_into_one_delivered_network(worker):
+    short = plan(worker, 300)
+    assert short.epochs < 10
+    assert (short.search, short.members) == (0, 1)
+
+
+def test_more_budget_buys_larger_networks_a_search_and_more_members(worker):
+    short, long = plan(worker, 300), plan(worker, 30_000)
+    assert long.work > 10 * short.work
+    assert long.members > 3
+    assert 0 < long.search < 30_000 / 2
+    assert long.search / long.trial_steps > 3 * long.population
+
+
+def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):
+    def planned_work(work_per_second):
+        monkeypatch.setattr(worker, "seconds_per_step", lambda a, r: a.cost().work * r.batch_size / work_per_second)
+        return make_plan(worker, Budget(60, "seconds", time.monotonic()), Settings()).work
+
+    assert planned_work(1e10) < planned_work(1e11) < planned_work(1e12)
+
+
+def test_a_budget_in_steps_uses_no_clock(worker, monkeypatch):
+    monkeypatch.setattr(time, "monotonic", None)
+    assert plan(worker, 1000).step_price == 1

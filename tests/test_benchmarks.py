@@ -1,0 +1,25 @@
+import numpy as np
+from results import ResultStore, pack, unpack
+from table import paired_interval
+
+
+def test_correctness_survives_packing():
+    correct = np.random.default_rng(0).random(157) < 0.9
+    assert np.array_equal(unpack(pack(correct)), correct)
+
+
+def test_a_stored_run_is_found_again_only_for_its_machine(tmp_path):
+    ResultStore(tmp_path / "results.jsonl").add({"machine": "a", "task": "t", "accuracy": 0.5})
+    store = ResultStore(tmp_path / "results.jsonl")
+    assert store.find({"machine": "a", "task": "t"})["accuracy"] == 0.5
+    assert store.find({"machine": "b", "task": "t"}) is None
+
+
+def test_noise_is_told_from_a_real_gain():
+    def pair(gained, lost):
+        images = np.arange(1000)
+        return {"correct": pack(images >= lost)}, {"correct": pack(images < 1000 - gained)}
+
+    low, high = paired_interval([pair(22, 20)])
+    assert low < 0 < high
+    assert paired_interval([pair(60, 20)])[0] > 0

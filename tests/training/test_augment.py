@@ -1,0 +1,45 @@
+import pytest
+import torch
+import torch.nn.functional as F
+
+from avidity.spaces.augmentation import Augmentation
+from avidity.training.augment import augment
+
+
+@pytest.fixture(autouse=True)
+def _seed():
+    torch.manual_seed(0)
+
+
+def matches(batch, options):
+    """Which option each image equals."""
+    distance, which = (batch.cpu()[:, None] - torch.stack(options)).abs().flatten(2).amax(2).min(1)
+    assert distance.max() < 1e-4
+    return set(which.tolist())
+
+
+@pytest.mark.parametrize(("symmetry", "count"), [("none", 1), ("mirror", 2), ("flips", 4), ("dihedral", 8)])
+def test_a_symmetry_gives_exactly_its_turns(device, symmetry, count):
+    image = torch.rand(2, 6, 6)
+    turns = [start.flip(axes) for start in (image, image.mT) for axes in ((), (2,), (1,), (1, 2))]
+    assert matches(augment(image.repeat(200, 1, 1, 1).to(device), Augmentation(symmetry)), turns) == set(range(count))
+
+
+def test_shifts_are_whole_pixels(device):
+    image = torch.rand(1, 10, 20)
+    shifted = [image[:, 1 + y : 9 + y, 2 + x : 18 + x] for y in range(-1, 2) for x in range(-2, 3)]
+    batch = augment(image.repeat(300, 1, 1, 1).to(device), Augmentation(shift=0.1))
+    assert matches(batch[..., 1:9, 2:18], shifted) == set(range(15))
+
+
+def test_rotation_does_not_shear_an_oblong_image():
+    y, x = torch.meshgrid(torch.arange(31) - 15, torch.arange(61) - 30, indexing="ij")
+    blob = (-(x**2 + y**2) / 40).exp().repeat(50, 1, 1, 1)
+    assert (augment(blob, Augmentation(rotation=30)) - blob).abs().max() < 0.02
+    bar = (y == 0).float().repeat(50, 1, 1, 1)
+    assert F.l1_loss(augment(bar, Augmentation(rotation=30)), bar) > 0.01
+
+
+def test_cutout_erases_at_most_its_square(device):
+    erased = (augment(torch.ones(100, 3, 20, 20, device=device), Augmentation(cutout=0.4)) == 0).sum((1, 2, 3))
+    assert (erased.min() > 0, erased.max()) == (True, 3 * 8 * 8)
