@@ -49,9 +49,8 @@ def likelihood(probabilities: Probabilities, labels: Indices) -> float:
     return float(np.exp(-losses(probabilities, labels, fit_temperature(probabilities, labels)).mean()))
 
 
-def clearly_positive(differences: NDArray[np.float64], margin: float = 0.0) -> bool:
-    """Whether the mean of paired differences exceeds `margin` by two standard errors."""
-    return bool(differences.mean() - margin > 2 * differences.std() / len(differences) ** 0.5)
+def standard_error(values: NDArray[np.float64]) -> float:
+    return float(values.std() / len(values) ** 0.5)
 
 
 def expected_calibration_error(probabilities: Probabilities, labels: Indices) -> float:

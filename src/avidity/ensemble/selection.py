@@ -7,7 +7,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avidity.data.folds import Indices
-from avidity.ensemble.calibration import Probabilities, clearly_positive, fit_temperature, losses
+from avidity.ensemble.calibration import Probabilities, fit_temperature, losses, standard_error
 
 _GREEDY_ROUNDS = 8
 _CROSS_FIT_PARTS = 5
@@ -76,7 +76,7 @@ def greedy_counts(panel: Panel) -> NDArray[np.float64]:
 
     alone = [loss(pick) for pick in picks]
     best = min(alone, key=np.mean)
-    counts = np.array([float(not clearly_positive(own - best)) for own in alone])
+    counts = np.array([float((own - best).mean() <= 2 * standard_error(own - best)) for own in alone])
     current = loss(counts)
     for _ in range(_GREEDY_ROUNDS):
         trials = [loss(counts + pick) for pick in picks]

@@ -29,7 +29,7 @@ _IMAGES_PER_MILLION_WORK = 9_000
 _MEMBER_EPOCHS, _MEMBER_STEPS = 35, 250
 """Beyond both of these, another member gains more than longer training does."""
 _TRIAL_STEPS, _FEWEST_TRIALS, _AMPLE_TRIALS = 24, 9, 20
-_EPOCHS_TO_PROBE, _PROBE_SHARE = 5, 0.06
+_EPOCHS_TO_PROBE, _PROBE_SHARE, _PROBE_STEPS = 5, 0.06, 60
 _EPOCHS_TO_SEARCH = 40
 
 
@@ -75,6 +75,9 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings) -> Plan:
     augmentation = _augmentation(epochs * (1 - search / total) / members, images)
     genome = founder(size, task, Random(settings.seed), **augmentation)
     trial = search / trials if trials else 0.0
+    probe = max(2 * trial or _PROBE_SHARE * total / members, _PROBE_STEPS * price)
+    if search:
+        probe = min(probe, search / 4)
     return Plan(
         founder=genome,
         work=decode(genome, task).architecture.cost().work,
@@ -83,7 +86,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings) -> Plan:
         batch_size=batch_size,
         # Large steps regularise, which few images need and many do not.
         learning_rate=settings.training.learning_rate or min(max(0.15 * (1000 / images) ** 0.25, 0.05), 0.16),
-        probe=2 * trial or (_PROBE_SHARE * total / members if epochs >= _EPOCHS_TO_PROBE else 0.0),
+        probe=probe if search or (epochs >= _EPOCHS_TO_PROBE and probe <= total / 5) else 0.0,
         search=search,
         trial_steps=max(1, int(trial / price)),
         population=settings.search.population or min(max(round(trials**0.5 / 1.6), 2), 12),
