@@ -5,21 +5,15 @@ machine, and an avidity run on the same machine and source code. docs/benchmarks
 """
 
 import argparse
-import json
-import os
-import subprocess
-import sys
 import tempfile
-import time
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-from results import ResultStore, pack, this_code, this_machine
+from fitting import run_avidity, run_json
+from results import RESULTS, ResultStore, pack, this_code, this_machine
 from table import print_tables
-
-HERE = Path(__file__).parent
 
 
 @dataclass(frozen=True)
@@ -38,33 +32,11 @@ CASES = (
 )
 
 
-def run_json(*command: object) -> dict[str, Any]:
-    return json.loads(subprocess.check_output([sys.executable, *map(str, command)]))
-
-
 def run_baseline(script: Path, data: Path, case: Case, seed: int, device: str, scratch: Path) -> dict[str, Any]:
     saved = scratch / "correct.npy"
     options = ["--seconds", case.seconds, "--seed", seed, "--device", device, "--save", saved]
     result = run_json(script, data, *options, *case.baseline_flags.split())
     return {"accuracy": result["accuracy"], "epochs": result["epochs"], "correct": pack(np.load(saved))}
-
-
-def run_avidity(data: Path, case: Case, seed: int, device: str, scratch: Path) -> dict[str, Any]:
-    run = scratch / "run"
-    options = ["--out", run, "--time", case.seconds, "--seed", seed, "--device", device, "--json"]
-    started = time.monotonic()
-    with subprocess.Popen(
-        [sys.executable, "-m", "avidity", "fit", data, *map(str, options)], stdout=subprocess.PIPE
-    ) as fit:
-        _, status, usage = os.wait4(fit.pid, 0)
-        wall = time.monotonic() - started
-        if status:
-            sys.exit(f"avidity fit failed on {data}")
-        summary = json.load(fit.stdout)
-    peak = usage.ru_maxrss * (1 if sys.platform == "darwin" else 1024)
-    kept = ("expected_accuracy", "expected_accuracy_interval", "members", "candidates", "generations")
-    measured = run_json(HERE / "measure.py", run, data, device)
-    return {"wall_seconds": round(wall, 2), "peak_bytes": peak} | {key: summary[key] for key in kept} | measured
 
 
 def main() -> None:
@@ -74,7 +46,7 @@ def main() -> None:
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--only", nargs="+", metavar="TASK[:SECONDS]", help="such as flowers or fashion-mnist:15")
     parser.add_argument("--device", default="cpu")
-    parser.add_argument("--results", type=Path, default=HERE / "results.jsonl")
+    parser.add_argument("--results", type=Path, default=RESULTS)
     args = parser.parse_args()
 
     cases = [case for case in CASES if not args.only or {case.task, f"{case.task}:{case.seconds}"} & set(args.only)]
@@ -93,13 +65,18 @@ def main() -> None:
 
     for seed in args.seeds:
         for case in cases:
-            ours, theirs = keys(case, seed)
+            (ours, theirs), data = keys(case, seed), files[case.task]
             with tempfile.TemporaryDirectory() as scratch:
-                common = files[case.task], case, seed, args.device, Path(scratch)
                 if not store.find(ours):
-                    store.add(ours | {"commit": commit} | run_avidity(*common))
+                    store.add(
+                        ours
+                        | {"commit": commit}
+                        | run_avidity(data, Path(scratch) / "run", case.seconds, seed, args.device)
+                    )
                 if not store.find(theirs):
-                    store.add(theirs | {"commit": commit} | run_baseline(script, *common))
+                    store.add(
+                        theirs | {"commit": commit} | run_baseline(script, data, case, seed, args.device, Path(scratch))
+                    )
 
     print(f"{machine}; seeds {', '.join(map(str, args.seeds))}\n")
     print_tables([(case.target, [tuple(map(store.find, keys(case, seed))) for seed in args.seeds]) for case in cases])

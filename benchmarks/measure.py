@@ -12,11 +12,7 @@ from pathlib import Path
 import torch
 from results import pack
 
-from avidity.data.sources import open_source
-from avidity.data.training_set import number_labels
-from avidity.ensemble.calibration import expected_calibration_error
-from avidity.ensemble.model import load_ensemble
-from avidity.inference import poll_members
+from avidity.inference import answer, measure
 from avidity.runs.folder import RunFolder
 from avidity.training.device import choose_hardware
 
@@ -46,12 +42,14 @@ def training_gflops(run: RunFolder, members: set[int]) -> float:
 
 def main(run: RunFolder, data: str, device: str) -> None:
     rates = {"matmul_gflops": matmul_gflops(device, "float32"), "native_matmul_gflops": matmul_gflops(device, "auto")}
-    ensemble, test = load_ensemble(run), open_source(data)["test"]()
-    rates["training_gflops"] = training_gflops(run, {member.candidate for member in ensemble.record.members})
-    labels = number_labels(test.labels, ensemble.record.classes, data)
-    probabilities = torch.cat([ensemble.combine(v) for v in poll_members(ensemble, [test.images], device)]).numpy()
-    correct = probabilities.argmax(1) == labels
-    figures = {"accuracy": correct.mean(), "ece": expected_calibration_error(probabilities, labels)} | rates
+    answers = answer(run.path, data, device)
+    evaluation, given = measure(answers), answers.member_labels
+    rates["training_gflops"] = training_gflops(run, {member.candidate for member in evaluation.members})
+    figures = {"accuracy": evaluation.accuracy, "ece": evaluation.ece} | rates
+    figures["best_member"] = max(member.accuracy for member in evaluation.members)
+    # The share of images on which two members give different labels, over all pairs.
+    figures["disagreement"] = (given[:, None] != given).mean() * len(given) / max(len(given) - 1, 1)
+    correct = answers.probabilities.argmax(1) == answers.labels
     print(json.dumps({name: round(float(value), 4) for name, value in figures.items()} | {"correct": pack(correct)}))
 
 

@@ -12,6 +12,7 @@ from typing import Any
 import numpy as np
 
 ROOT = Path(__file__).parent.parent
+RESULTS = ROOT / "benchmarks" / "results.jsonl"
 Result = dict[str, Any]
 
 # Run in a child, so that the benchmark's own process stays small.

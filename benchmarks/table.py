@@ -27,17 +27,21 @@ def print_tables(cases: Sequence[tuple[float | None, Pairs]]) -> None:
         verdict = f"{'baseline' if target is None else f'{target:.1%}'}: {'met' if met else 'MISSED'}"
         bounds = 100 * np.mean([run["expected_accuracy_interval"] for run in ours], 0)
         expected = f"{100 * np.mean([run['expected_accuracy'] for run in ours]):.1f} [{bounds[0]:.1f}, {bounds[1]:.1f}]"
-        scores = [_spread(runs, "accuracy", 100, 1) for runs in (ours, theirs)]
+        scores = [spread(runs, "accuracy", 100, 1) for runs in (ours, theirs)]
         gain = f"{100 * low:+.1f} to {100 * high:+.1f}"
         accuracy.append([*name, *scores, gain, verdict, expected, f"{np.mean([run['ece'] for run in ours]):.3f}"])
         columns = [("wall_seconds", 1, 1), ("peak_bytes", 1e-9, 2), ("candidates", 1, 0), ("members", 1, 0)]
         columns += [("training_gflops", 1, 0), ("matmul_gflops", 1, 0)]
-        speed.append([*name, *(_spread(ours, *column) for column in columns)])
-    for header, *rows in (accuracy, speed):
-        print("\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), end="\n\n")
+        speed.append([*name, *(spread(ours, *column) for column in columns)])
+    print_markdown(*accuracy)
+    print_markdown(*speed)
 
 
-def _spread(runs: Sequence[Result], key: str, scale: float, decimals: int) -> str:
+def print_markdown(header: Sequence[str], *rows: Sequence[str]) -> None:
+    print("\n".join(f"| {' | '.join(row)} |" for row in (header, ["---"] * len(header), *rows)), end="\n\n")
+
+
+def spread(runs: Sequence[Result], key: str, scale: float, decimals: int) -> str:
     """The mean, and the range where the seeds differ."""
     values = [scale * run[key] for run in runs]
     mean, low, high = (f"{value:.{decimals}f}" for value in (np.mean(values), min(values), max(values)))

@@ -9,12 +9,14 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avidity.data.arrays import ArrayImages, check_scale
-from avidity.data.images import Images, Label
+from avidity.data.arrays import ArrayImages
+from avidity.data.folds import Indices
+from avidity.data.images import Images, Label, check_scale
 from avidity.data.sources import open_inputs, open_source
 from avidity.data.training_set import number_labels
 from avidity.ensemble.calibration import Probabilities, expected_calibration_error, losses
-from avidity.ensemble.model import Ensemble, load_ensemble
+from avidity.ensemble.model import Ensemble, EnsembleRecord, load_ensemble
+from avidity.nets.build import cost_of
 from avidity.runs.folder import RunFolder
 from avidity.training.device import choose_device
 
@@ -48,25 +50,46 @@ class Evaluation:
     members: tuple[MemberResult, ...]
 
 
+@dataclass(frozen=True)
+class Answers:
+    """A run's answers on labelled images."""
+
+    ensemble: EnsembleRecord
+    part: str
+    labels: Indices
+    probabilities: Probabilities
+    member_labels: Indices
+    """(members, images)"""
+
+
 def predict(run: Path, inputs: Sequence[Path], device: str = "auto") -> Predictions:
     ensemble = load_ensemble(RunFolder.open(run))
-    parts = open_inputs(inputs, ensemble.record.pixels.canvas.bands)
-    probabilities = torch.cat([ensemble.combine(votes) for votes in poll_members(ensemble, parts, device)])
+    parts = open_inputs(inputs, ensemble.record.canvas)
+    probabilities = torch.cat([ensemble.combine(votes) for votes in _poll(ensemble, parts, device)])
     return Predictions([name for part in parts for name in part.names], ensemble.record.classes, probabilities.numpy())
 
 
-def evaluate(run: Path, data: str, device: str = "auto") -> Evaluation:
-    """Scores the run on the data's test part, or on all of the data if it has none."""
-    from sklearn.metrics import accuracy_score, balanced_accuracy_score  # Slow to import; `predict` does without.
-
+def answer(run: Path, data: str, device: str = "auto") -> Answers:
+    """On the data's test part, or on all of the data if it has none."""
     ensemble, source = load_ensemble(RunFolder.open(run)), open_source(data)
     parts = [source["test"]()] if "test" in source else [load() for load in source.values()]
     labels = number_labels([label for part in parts for label in part.labels], ensemble.record.classes, data)
-    combined, member_answers = [], []
-    for votes in poll_members(ensemble, [part.images for part in parts], device):
+    combined, by_member = [], []
+    for votes in _poll(ensemble, [part.images for part in parts], device):
         combined.append(ensemble.combine(votes))
-        member_answers.append(votes.argmax(2))
-    probabilities = torch.cat(combined).numpy()
+        by_member.append(votes.argmax(2))
+    used = "test" if "test" in source else "all"
+    return Answers(ensemble.record, used, labels, torch.cat(combined).numpy(), torch.cat(by_member, 1).numpy())
+
+
+def evaluate(run: Path, data: str, device: str = "auto") -> Evaluation:
+    return measure(answer(run, data, device))
+
+
+def measure(answers: Answers) -> Evaluation:
+    from sklearn.metrics import accuracy_score, balanced_accuracy_score  # Slow to import; `predict` does without.
+
+    labels, probabilities = answers.labels, answers.probabilities
     with warnings.catch_warnings():
         # A test part may well lack some classes.
         warnings.simplefilter("ignore", UserWarning)
@@ -77,23 +100,26 @@ def evaluate(run: Path, data: str, device: str = "auto") -> Evaluation:
         nll=float(losses(probabilities, labels).mean()),
         ece=expected_calibration_error(probabilities, labels),
         images=len(labels),
-        part="test" if "test" in source else "all",
+        part=answers.part,
         members=tuple(
-            MemberResult(member.candidate, member.weight, float(np.mean(answers == labels)))
-            for member, answers in zip(ensemble.record.members, torch.cat(member_answers, 1).numpy(), strict=True)
+            MemberResult(member.candidate, member.weight, float(np.mean(given == labels)))
+            for member, given in zip(answers.ensemble.members, answers.member_labels, strict=True)
         ),
     )
 
 
 @torch.inference_mode()
-def poll_members(ensemble: Ensemble, parts: Sequence[Images], device_name: str) -> Iterator[Tensor]:
+def _poll(ensemble: Ensemble, parts: Sequence[Images], device_name: str) -> Iterator[Tensor]:
     """The members' votes, a batch at a time, on the CPU."""
-    device, pixels = choose_device(device_name), ensemble.record.pixels
+    device, canvas, peak = choose_device(device_name), ensemble.record.canvas, ensemble.record.peak
     ensemble.to(device)
-    activations = max(member.architecture.cost().activations for member in ensemble.record.members)
+    activations = max(cost_of(member.architecture).activations for member in ensemble.record.members)
     for part in parts:
         if isinstance(part, ArrayImages):
-            check_scale(part, pixels.peak, pixels.canvas.dtype)
-        for chunk in part.read(pixels.canvas):
+            same_type = part.pixels.dtype.name == canvas.dtype != "float32"
+            check_scale(part.origin, part.peak(), peak, may_be_dark=same_type)
+        for chunk in part.read(canvas):
+            if not isinstance(part, ArrayImages):
+                check_scale("the image files", float(chunk.abs().max()), peak, may_be_dark=canvas.dtype != "float32")
             for batch in chunk.split(max(8, _ACTIVATIONS_PER_BATCH[device.type] // activations)):
                 yield ensemble.poll(batch.to(device)).cpu()

@@ -2,6 +2,8 @@
 
 import re
 import tomllib
+from collections.abc import Mapping
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
@@ -10,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from avidity.errors import AvidityError
 
 DEFAULT_SECONDS = 300.0
+_PRESETS = Path(__file__).parent / "presets"
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)\s*(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*"
 
@@ -28,6 +31,9 @@ def _to_seconds(value: Any) -> Any:
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
+    def changed(self, **values: Any) -> Self:
+        return self.model_copy(update=values)
+
 
 class DataSettings(_Section):
     max_side: int = Field(128, ge=8)
@@ -40,6 +46,8 @@ class SearchSettings(_Section):
     clones: int = Field(1, ge=1)
     newcomers: int = Field(1, ge=0)
     rho: float = Field(1.5, ge=0)
+    final_training: bool = True
+    keep_searching: bool = False
 
 
 class TrainingSettings(_Section):
@@ -52,6 +60,55 @@ class EnsembleSettings(_Section):
     max_members: int = Field(10, ge=1)
 
 
+class PartialTrainingSettings(_Section):
+    training_share: float = Field(0.2, gt=0, lt=1)
+    validation_share: float = Field(0.2, gt=0, le=0.5)
+    batch_size: int = Field(128, ge=2)
+    padding: int = Field(4, ge=0)
+    flip: bool = False
+    cutout: float = Field(0.0, ge=0, lt=1)
+    learning_rate: float = Field(0.1, gt=0)
+    weight_decay: float = Field(1e-5, ge=0)
+    patience: int = Field(2, ge=1)
+    threshold: float = Field(0.005, ge=0)
+    max_epochs: float = Field(15, gt=0)
+
+
+class FinalTrainingSettings(_Section):
+    members: int = Field(12, ge=1)
+    rate_divisor: float = Field(3, gt=0)
+    restarts: tuple[Annotated[int, Field(ge=1)], ...] = (25,)
+    epochs: int = Field(50, ge=1)
+
+
+class ImmunesSettings(_Section):
+    """For the strategies immunes, random and ga. The numbers are Table III's for the simple space."""
+
+    space: Literal["simple", "block"] = "simple"
+    extra_operations: tuple[str, ...] = ()
+    stem_width: int | None = Field(None, ge=2)
+    resolution: int | None = Field(None, ge=2)
+    recipe: Literal["fast", "paper"] = "fast"
+    population: int = Field(12, ge=1)
+    initial_layers: int = Field(3, ge=1)
+    clones: int = Field(3, ge=1)
+    augmented_clones: int = Field(3, ge=0)
+    insertions: int = Field(1, ge=0)
+    rho: float = Field(5.0, ge=0)
+    patience: int = Field(2, ge=1)
+    threshold: float = Field(0.0075, ge=0)
+    ga_max_rate: float = Field(0.25, gt=0)
+    max_evaluations: int = Field(3000, ge=1)
+    phase_generations: int | None = Field(None, ge=1)
+    stop_on_plateau: bool = False
+    hold_out: bool = True
+    distinct_survivors: bool = True
+    novel_offspring: bool = True
+    partial_inheritance: bool = True
+    partial: PartialTrainingSettings = PartialTrainingSettings()
+    final: FinalTrainingSettings = FinalTrainingSettings()
+
+
 class Settings(_Section):
     """docs/settings.md says what each means. None leaves the choice to the plan."""
 
@@ -59,35 +116,52 @@ class Settings(_Section):
     steps: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0, lt=2**32)
     device: str = "auto"
-    strategy: Literal["auto"] = "auto"
+    strategy: Literal["auto", "immunes", "random", "ga"] = "auto"
+    preset: str | None = None
     data: DataSettings = DataSettings()
     search: SearchSettings = SearchSettings()
     training: TrainingSettings = TrainingSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
+    immunes: ImmunesSettings = ImmunesSettings()
 
     @model_validator(mode="before")
     @classmethod
     def _default_budget(cls, values: dict[str, Any]) -> dict[str, Any]:
-        unbounded = values.get("time") is None and values.get("steps") is None
+        unbounded = all(values.get(name) is None for name in ("time", "steps", "preset"))
         return values | {"time": DEFAULT_SECONDS} if unbounded else values
 
     @model_validator(mode="after")
     def _one_budget(self) -> Self:
         if self.time is not None and self.steps is not None:
             raise ValueError("time and steps are two kinds of budget; give only one")
+        if self.strategy == "auto" and (self.preset or self.immunes != ImmunesSettings()):
+            raise ValueError("presets and [immunes] do not apply to the strategy auto; add --strategy immunes")
         return self
 
 
-def resolve_settings(config: Path | None = None, **options: Any) -> Settings:
-    """Options that are not None win over the file, and the file over the defaults."""
+def resolve_settings(
+    config: Path | None = None, inherited: Mapping[str, Any] | None = None, **options: Any
+) -> Settings:
+    """Options that are not None win over the file, the file over a preset, and that over what is inherited."""
     options = {name: value for name, value in options.items() if value is not None}
     values = _read_config(config) if config else {}
     if options.keys() & {"time", "steps"}:
         values |= {"time": None, "steps": None}
+    values = _overlay(values, options)
+    if (preset := values.get("preset")) is not None:
+        presets = {path.stem: path for path in sorted(_PRESETS.glob("*.toml"))}
+        if str(preset) not in presets:
+            raise AvidityError(f"There is no preset '{preset}'. Choose from {', '.join(presets)}.")
+        values = _overlay(_read_config(presets[preset]), values)
     try:
-        return Settings.model_validate(values | options)
+        return Settings.model_validate(_overlay(inherited or {}, values))
     except ValidationError as error:
         raise AvidityError("Bad settings. " + " ".join(map(_explain, error.errors()))) from None
+
+
+def _overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
+    tables = [name for name in over if isinstance(under.get(name), dict) and isinstance(over[name], dict)]
+    return {**under, **over} | {name: _overlay(under[name], over[name]) for name in tables}
 
 
 def _read_config(path: Path) -> dict[str, Any]:
@@ -102,6 +176,6 @@ def _read_config(path: Path) -> dict[str, Any]:
 def _explain(problem: Any) -> str:
     place, message = problem["loc"], problem["msg"].removeprefix("Value error, ")
     if problem["type"] == "extra_forbidden":
-        section = type(getattr(Settings(), place[0])) if len(place) > 1 else Settings
+        section = type(reduce(getattr, place[:-1], Settings()))
         return f"There is no setting '{'.'.join(place)}'; choose from {', '.join(section.model_fields)}."
     return f"{'.'.join(map(str, place))} = {problem['input']!r}: {message}." if place else f"{message.capitalize()}."

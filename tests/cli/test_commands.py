@@ -65,7 +65,7 @@ def test_evaluate_reports_the_ensemble_and_its_members(photos, photo_run):
         (["nowhere"], "nowhere does not exist"),
         (["digits", "--time", "soon"], "such as 30s"),
         (["digits", "--time", "0.1s"], "too short"),
-        (["digits", "--strategy", "magic"], "should be 'auto'"),
+        (["digits", "--strategy", "magic"], "should be 'auto', 'immunes'"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(tmp_path, arguments, message):

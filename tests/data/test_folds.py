@@ -30,8 +30,8 @@ def test_a_validation_part_is_a_fold_less_its_copies_of_training_images(tmp_path
     x, y = stripes(100)
     data = read(save_npz(tmp_path / "d.npz", x_train=x[:60], y_train=y[:60], x_val=x[55:], y_val=y[55:]))
     assert data.has_validation_part
-    assert (len(data.held_out_rows(data.search_fold)), data.search_fold) == (12, 1)
-    assert data.held_out_rows(0).tolist() == list(range(65, 105))
+    assert (len(data.split(data.search_fold).scoring), data.search_fold) == (12, 1)
+    assert data.split(0).scoring.tolist() == list(range(65, 105))
 
 
 def test_a_tiny_validation_part_joins_training(tmp_path):

@@ -4,6 +4,7 @@ import numpy as np
 import pytest
 from made import read, save_folders, save_npz, stripes
 
+from avidity.data.images import Canvas
 from avidity.data.sources import open_inputs
 from avidity.errors import AvidityError
 
@@ -117,5 +118,5 @@ def test_bad_paths_are_explained(tmp_path):
 )
 def test_an_npy_holds_one_image_or_many(tmp_path, shape, bands, count):
     np.save(tmp_path / "input.npy", np.zeros(shape, np.uint8))
-    (images,) = open_inputs([tmp_path / "input.npy"], bands)
+    (images,) = open_inputs([tmp_path / "input.npy"], Canvas(8, 9, bands, "uint8"))
     assert images.pixels.shape == (count, 8, 9, bands)

@@ -3,7 +3,7 @@ import time
 import pytest
 from made import read, save_npz, stripes
 
-from avidity.search.plan import make_plan
+from avidity.search.auto.plan import make_plan
 from avidity.settings import Settings
 from avidity.training.budget import Budget
 from avidity.training.device import choose_hardware
@@ -18,7 +18,7 @@ def worker(tmp_path_factory):
 
 
 def plan(worker, steps):
-    return make_plan(worker, Budget(steps, "steps", 0), Settings())
+    return make_plan(worker, Budget(steps, "steps", 0), Settings(), ())
 
 
 def test_a_few_epochs_all_go_into_one_delivered_network(worker):
@@ -38,7 +38,7 @@ def test_more_budget_buys_larger_networks_a_search_and_more_members(worker):
 def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):
     def planned_work(work_per_second):
         monkeypatch.setattr(worker, "seconds_per_step", lambda a, r: a.cost().work * r.batch_size / work_per_second)
-        return make_plan(worker, Budget(60, "seconds", time.monotonic()), Settings()).work
+        return make_plan(worker, Budget(60, "seconds", time.monotonic()), Settings(), ()).work
 
     assert planned_work(1e10) < planned_work(1e11) < planned_work(1e12)
 

@@ -10,10 +10,10 @@ import torch
 from made import read, save_npz, stripes
 
 from avidity.errors import AvidityError
-from avidity.search.plan import task_of
-from avidity.spaces.architecture import Shape
+from avidity.search.sizing import task_of
 from avidity.spaces.macro import decode
 from avidity.spaces.operators import Size, founder
+from avidity.spaces.shapes import Shape
 from avidity.training import cache
 from avidity.training.budget import Allowance
 from avidity.training.device import choose_device, choose_hardware
@@ -36,7 +36,7 @@ def data(path):
 @pytest.fixture(scope="module")
 def job(data):
     design = decode(founder(Size(16, 8), task_of(data), Random(0), shift=0.125, dropout=0.1), task_of(data))
-    return Job(design.architecture, Recipe(16, design.augmentation), 1, ("plain",), Allowance(40, "steps"), seed=7)
+    return Job(design.architecture, Recipe(16, design.augmentation), data.split(1), Allowance(40, "steps"), seed=7)
 
 
 def same(first, second):
@@ -47,11 +47,11 @@ def same(first, second):
 @pytest.mark.parametrize("allowance", [Allowance(40, "steps"), Allowance(2, "seconds")])
 def test_a_job_learns(data, job, device, precision, allowance):
     outcome = LocalWorker(data, choose_hardware(device, precision)).run(replace(job, allowance=allowance))
-    assert np.mean(outcome.held_out["plain"].argmax(1).numpy() == data.labels[data.held_out_rows(1)]) > 0.9
+    assert np.mean(outcome.held_out["plain"].argmax(1).numpy() == data.labels[job.split.scoring]) > 0.9
 
 
 def test_held_out_labels_do_not_reach_the_weights(data, job, device):
-    relabelled = replace(data, labels=np.where(data.folds == job.fold, 0, data.labels))
+    relabelled = replace(data, labels=np.where(data.folds == job.split.fold, 0, data.labels))
     outcomes = [LocalWorker(one, choose_hardware(device, "auto")).run(job) for one in (data, relabelled)]
     assert same(outcomes[0].weights, outcomes[1].weights)
 

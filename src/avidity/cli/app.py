@@ -8,6 +8,7 @@ from typing import Annotated
 import typer
 
 from avidity.cli import output
+from avidity.cli.plugins import load_plugins
 from avidity.cli.process import heavy_imports, keep_freed_memory
 from avidity.errors import AvidityError
 
@@ -29,6 +30,11 @@ Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by fit."
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _DEVICE_HELP = "auto, cpu, cuda, cuda:N or mps."
 Device = Annotated[str, typer.Option(help=_DEVICE_HELP)]
+_RESEARCH = "Research"
+Plugins = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="FILE.py", help="Run a Python file that registers operations.", rich_help_panel=_RESEARCH),
+]
 
 
 @app.command()
@@ -41,19 +47,45 @@ def fit(
     steps: Annotated[int | None, typer.Option(help="A budget in training steps instead. Repeats exactly.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds every random choice.", show_default="0")] = None,
     device: Annotated[str | None, typer.Option(help=_DEVICE_HELP, show_default="auto")] = None,
-    strategy: Annotated[str | None, typer.Option(help="How to search.", show_default="auto")] = None,
+    strategy: Annotated[str | None, typer.Option(help="auto, immunes, random or ga.", show_default="auto")] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="More settings. Options win.")] = None,
+    preset: Annotated[
+        str | None,
+        typer.Option(help="A paper's settings: immunes-fashion-mnist or immunes-cifar10.", rich_help_panel=_RESEARCH),
+    ] = None,
+    from_run: Annotated[
+        Path | None,
+        typer.Option("--from", metavar="RUN", help="Retrain that run's architectures.", rich_help_panel=_RESEARCH),
+    ] = None,
+    genome: Annotated[
+        Path | None, typer.Option(metavar="FILE.json", help="Train this genome.", rich_help_panel=_RESEARCH)
+    ] = None,
+    keep_searching: Annotated[
+        bool, typer.Option("--keep-searching", help="Search on from --from or --genome.", rich_help_panel=_RESEARCH)
+    ] = False,
+    search_only: Annotated[
+        bool, typer.Option("--search-only", help="Skip final training.", rich_help_panel=_RESEARCH)
+    ] = False,
+    plugin: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Evolve and train an ensemble within a time limit."""
-    from avidity.cli.progress import watching
-    from avidity.settings import resolve_settings
+    if from_run and genome:
+        raise AvidityError("--from and --genome each name what to start from. Give only one.")
+    with heavy_imports():
+        from avidity.cli.progress import watching
+        from avidity.fit import fit
+        from avidity.search.starts import Starts, starts_from_file, starts_from_run
+        from avidity.settings import resolve_settings
 
-    settings = resolve_settings(config, time=time, steps=steps, seed=seed, device=device, strategy=strategy)
+    load_plugins(plugin)
+    starts = starts_from_file(genome) if genome else Starts()
+    starts = starts_from_run(from_run, whole_population=keep_searching) if from_run else starts
+    search = ({"keep_searching": True} if keep_searching else {}) | ({"final_training": False} if search_only else {})
+    options = {"time": time, "steps": steps, "seed": seed, "device": device, "strategy": strategy, "preset": preset}
+    settings = resolve_settings(config, starts.settings, search=search or None, **options)
     with watching(_STARTED, settings.time) as observer:
-        with heavy_imports():
-            from avidity.fit import fit
-        summary = fit(data, out, settings, observer, _STARTED)
+        summary = fit(data, out, settings, observer, _STARTED, starts.genomes)
     output.print_summary(summary, as_json)
 
 
@@ -63,20 +95,40 @@ def predict(
     inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Image files, folders or .npy arrays.")],
     proba: Annotated[bool, typer.Option("--proba", help="Add every class's probability.")] = False,
     device: Device = "auto",
+    plugin: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """Label new images. Prints CSV: input,label,confidence."""
     with heavy_imports():
         from avidity.inference import predict
+    load_plugins(plugin)
     output.print_predictions(predict(run, inputs, device), proba, as_json)
 
 
 @app.command()
-def evaluate(run: Run, data: Data, device: Device = "auto", as_json: AsJson = False) -> None:
+def evaluate(run: Run, data: Data, device: Device = "auto", plugin: Plugins = None, as_json: AsJson = False) -> None:
     """Score a run on DATA's test part, or on all of DATA if it has none."""
     with heavy_imports():
         from avidity.inference import evaluate
+    load_plugins(plugin)
     output.print_evaluation(evaluate(run, data, device), as_json)
+
+
+@app.command()
+def journal(
+    run: Run,
+    genome: Annotated[
+        int | None, typer.Option(metavar="ID", help="Print only this candidate's genome, as JSON.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """List every candidate of a run. Prints CSV."""
+    with heavy_imports():
+        from avidity.search.journal import genome_of, journal_table
+    if genome is None:
+        output.print_table(journal_table(run), as_json)
+    else:
+        output.print_json(genome_of(run, genome))
 
 
 def main() -> None:

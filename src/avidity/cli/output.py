@@ -29,15 +29,30 @@ def spreadsheet_text(text: str) -> str:
     return "'" * is_formula + printable(text)
 
 
+def print_json(value: Any) -> None:
+    print(json.dumps(value))
+
+
+def print_table(rows: list[dict[str, Any]], as_json: bool) -> None:
+    if as_json:
+        print_json(rows)
+    elif rows:
+        cells = ([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
+        csv.writer(sys.stdout, lineterminator="\n").writerows([rows[0], *cells])
+
+
 def print_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(asdict(summary)))
+        print_json(asdict(summary))
         return
-    low, high = summary.expected_accuracy_interval
     print(
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
         f"from {summary.candidates} candidate(s) in {summary.seconds:.0f}s on {summary.device}."
     )
+    if summary.expected_accuracy_interval is None:
+        print("No expected accuracy: no image was kept from both training and the search. Use evaluate on a test part.")
+        return
+    low, high = summary.expected_accuracy_interval
     print(
         f"Expected accuracy: {summary.expected_accuracy:.1%} "
         f"(95% interval {low:.1%} to {high:.1%}, from {summary.held_out_images:,} held-out images)"
@@ -53,7 +68,7 @@ def print_predictions(predictions: Predictions, proba: bool, as_json: bool) -> N
             | ({"probabilities": dict(zip(classes, shares, strict=True))} if proba else {})
             for name, best, shares in rows
         ]
-        print(json.dumps(records))
+        print_json(records)
         return
     cells = [spreadsheet_text(str(label)) for label in classes]
     writer = csv.writer(sys.stdout, lineterminator="\n")
@@ -65,7 +80,7 @@ def print_predictions(predictions: Predictions, proba: bool, as_json: bool) -> N
 
 def print_evaluation(evaluation: Evaluation, as_json: bool) -> None:
     if as_json:
-        print(json.dumps(asdict(evaluation)))
+        print_json(asdict(evaluation))
         return
     part = "the test part" if evaluation.part == "test" else "all of the data, which has no test part"
     lines = {

@@ -60,18 +60,6 @@ class ArrayImages:
         return float(np.abs(self.pixels[:: 1 + len(self) // 256].astype(np.float32)).max())
 
 
-def check_scale(images: ArrayImages, training_peak: float, training_dtype: str) -> None:
-    """Refuses 0..1 where training had 0..255 and the like, to which a network would answer nonsense."""
-    if images.pixels.dtype.name == training_dtype == "uint8":
-        return
-    peak = images.peak()
-    if peak > 0 and training_peak > 0 and not 1 / 50 < peak / training_peak < 50:
-        raise AvidityError(
-            f"The values in {images.origin} reach {peak:.4g}, but those of the training images reach "
-            f"{training_peak:.4g}. Scale them as the training images were."
-        )
-
-
 def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:
     part = LabelledImages(ArrayImages(images, origin), _labels(labels, origin))
     if len(part.images) != len(part.labels):

@@ -10,7 +10,7 @@ from statistics import median_low, mode
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from avidity.data.images import Canvas, Pixels, to_canvas
@@ -19,6 +19,16 @@ from avidity.errors import AvidityError
 # Formats that Pillow cannot read are listed too, so that they are refused by name and not passed over.
 _IMAGE_SUFFIX = re.compile(r"\.(avif|bmp|dcm|gif|hei[cf]|jfif|jp2|jpe|jpe?g|jxl|p[bgnp]m|png|tga|tiff?|webp)", re.I)
 _DEEP_MODES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "float32", "F": "float32"}
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+"""By EXIF orientation. ImageOps.exif_transpose also rewrites the other tags, and fails on malformed ones."""
 _SAMPLE = 32
 _CHUNK = 64
 
@@ -66,12 +76,12 @@ class FileImages:
             return torch.cat([to_canvas(_decode(path, canvas, draft), canvas) for path in paths])
 
         # Decoders and the resize release the interpreter's lock.
-        threads = torch.get_num_threads()
+        threads, start, share = torch.get_num_threads(), 0, 1
         with ThreadPoolExecutor(threads) as pool:
-            for start in range(0, len(self), _CHUNK * threads):
-                chunk = self.paths[start : start + _CHUNK * threads]
-                share = -(-len(chunk) // threads)
+            while chunk := self.paths[start : start + share * threads]:
                 yield torch.cat(list(pool.map(load, [chunk[at : at + share] for at in range(0, len(chunk), share)])))
+                # Small at first, so that a time limit too short for huge files is refused at once.
+                start, share = start + len(chunk), min(2 * share, _CHUNK)
 
 
 @contextmanager
@@ -85,7 +95,9 @@ def _open(path: Path) -> Iterator[Image.Image]:
 
 def _header(path: Path) -> tuple[int, int, str]:
     with _open(path) as image:
-        on_its_side = image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
+        # Pillow has turned a TIFF's size already, and would decode a whole PNG to look for tags.
+        tagged = image.format != "TIFF" and "exif" in image.info
+        on_its_side = tagged and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
         width, height = image.size[::-1] if on_its_side else image.size
         return height, width, _DEEP_MODES.get(image.mode, "uint8")
 
@@ -101,8 +113,11 @@ def _decode(path: Path, canvas: Canvas, draft: bool) -> Pixels:
             )
         if draft:
             image.draft(None, (max(canvas.height, canvas.width),) * 2)
-        ImageOps.exif_transpose(image, in_place=True)
-        pixels = np.asarray(_as_grey_or_rgb(image) if dtype == "uint8" else image)
+        # Loading turns a TIFF upright and drops its tag, so it comes first.
+        image.load()
+        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+        upright = image if turn is None else image.transpose(turn)
+        pixels = np.asarray(_as_grey_or_rgb(upright) if dtype == "uint8" else upright)
     if dtype == "float32" and not np.isfinite(pixels).all():
         raise AvidityError(f"{path} has NaN or infinity among its pixels. Replace such values or remove the image.")
     return np.atleast_3d(pixels)[None]

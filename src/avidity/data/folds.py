@@ -17,6 +17,16 @@ def fold_count(images: int) -> int:
     return min(max(round(images**0.5 / 6), 5), 20)
 
 
+def stratified_order(labels: Indices, groups: Indices) -> Indices:
+    """A fixed shuffle in which every leading part has the classes in proportion, and groups are adjacent."""
+    _, first_image, group_of_image = np.unique(groups, return_index=True, return_inverse=True)
+    rng, place = np.random.default_rng(0), np.empty(len(first_image))
+    for label in np.unique(labels[first_image]):
+        members = np.flatnonzero(labels[first_image] == label)
+        place[rng.permutation(members)] = (np.arange(len(members)) + rng.random()) / len(members)
+    return np.argsort(place[group_of_image], kind="stable")
+
+
 def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
     """Each image's fold, numbered from 0. A class that lies in a single group always trains."""
     # scikit-learn takes most of a second to import, which `predict` need not pay.

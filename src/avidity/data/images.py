@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from avidity.data.resize import resize
+from avidity.errors import AvidityError
 
 Label = int | str
 Pixels = NDArray[Any]
@@ -74,6 +75,16 @@ def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
         red, green, blue = images.split(1, dim=1)
         return green + 0.299 * (red - green) + 0.114 * (blue - green)
     return images.expand(-1, canvas.bands, -1, -1)
+
+
+def check_scale(origin: str, peak: float, training_peak: float, *, may_be_dark: bool) -> None:
+    """Refuses 0..1 where training had 0..255 and the like, to which a network would answer nonsense."""
+    too_dark = 0 < peak < training_peak / 50 and not may_be_dark
+    if too_dark or peak > 10 * training_peak > 0:
+        raise AvidityError(
+            f"The values in {origin} reach {peak:.4g}, but those of the training images reach {training_peak:.4g}. "
+            "Scale them as the training images were, and give them as an array."
+        )
 
 
 def bands_convert(bands: int, canvas: Canvas) -> bool:

@@ -17,7 +17,7 @@ from numpy.typing import NDArray
 
 from avidity.data.arrays import ArrayImages, labelled_arrays
 from avidity.data.files import FileImages, find_images, is_clutter
-from avidity.data.images import Images, LabelledImages, Pace
+from avidity.data.images import Canvas, Images, LabelledImages, Pace
 from avidity.errors import AvidityError
 
 Part = Literal["train", "val", "test"]
@@ -45,7 +45,7 @@ def open_source(data: str, pace: Pace = lambda seconds: None) -> Source:
     raise AvidityError(f"{data} {problem}. DATA is {_KINDS}.")
 
 
-def open_inputs(inputs: Sequence[Path], bands: int) -> list[Images]:
+def open_inputs(inputs: Sequence[Path], canvas: Canvas) -> list[Images]:
     """Image files, folders of them and .npy arrays, in the order given."""
     paths = []
     for path in inputs:
@@ -58,7 +58,7 @@ def open_inputs(inputs: Sequence[Path], bands: int) -> list[Images]:
     opened: list[Images] = []
     for is_array, run in groupby(paths, key=lambda path: path.suffix.lower() == ".npy"):
         alike = list(run)
-        opened += [_npy(path, bands) for path in alike] if is_array else [FileImages(alike)]
+        opened += [_npy(path, canvas) for path in alike] if is_array else [FileImages(alike)]
     return opened
 
 
@@ -66,6 +66,8 @@ def open_inputs(inputs: Sequence[Path], bands: int) -> list[Images]:
 def _reading(path: Path, cure: str) -> Iterator[None]:
     try:
         yield
+    except MemoryError:
+        raise AvidityError(f"{path} does not fit in memory. Save the images smaller, or as class folders.") from None
     except (OSError, ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
         raise AvidityError(f"Cannot read {path} ({error}). {cure}") from None
 
@@ -77,11 +79,12 @@ def _digits() -> LabelledImages:
     return labelled_arrays(digits.images.astype(np.uint8), digits.target, "digits")
 
 
-def _npy(path: Path, bands: int) -> ArrayImages:
+def _npy(path: Path, canvas: Canvas) -> ArrayImages:
     with _reading(path, "Save a numeric array with numpy.save."):
         array = np.lib.format.open_memmap(path, mode="r")
-    # Three axes are a stack of grey images, unless the model's bands say that they are one image.
-    one_image = array.ndim == 2 or (array.ndim == 3 and bands in array.shape[2 if bands == 1 else 0 :: 2])
+    # Three axes are a stack of grey images, unless an end axis looks like bands.
+    bands = {canvas.bands, 1, 3, 4} - {canvas.width}
+    one_image = array.ndim == 2 or (array.ndim == 3 and (array.shape[2] in bands or array.shape[0] == canvas.bands > 1))
     return ArrayImages(array[None] if one_image else array, str(path))
 
 
@@ -145,24 +148,42 @@ def _read_idx(path: Path) -> NDArray[Any]:
         return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)
 
 
+def _part_named(folder: Path) -> Part | None:
+    """Also knows names such as seg_train and test_set."""
+    parts = {_PART_NAMES[word] for word in re.findall("[a-z]+", folder.name.lower()) if word in _PART_NAMES}
+    return parts.pop() if len(parts) == 1 else None
+
+
 def _folder_parts(root: Path) -> Source:
     folders = _subfolders(root)
-    named = [(_PART_NAMES[folder.name.lower()], folder) for folder in folders if folder.name.lower() in _PART_NAMES]
+    named = [(part, folder) for folder in folders if (part := _part_named(folder))]
     # A folder called "train" that holds photos of trains is a class, and so is "valid" beside "invalid".
     if not any(_subfolders(folder) for _, folder in named):
-        if len(named) > 1 and len(named) == len(folders):
-            raise AvidityError(f"{named[0][1]} has no class folders. Put each class's images in a folder of its own.")
+        _refuse_hidden_parts(folders)
         return {"train": partial(_class_folders, root)}
     parts: Source = {part: partial(_class_folders, folder) for part, folder in named}
     if len(parts) < len(named):
         raise AvidityError(f"{root} has two folders for one part: {', '.join(f.name for _, f in named)}. Keep one.")
-    strays = [folder for folder in folders if folder.name.lower() not in _PART_NAMES and find_images(folder)]
+    strays = [folder for folder in folders if not _part_named(folder) and find_images(folder)]
     if strays:
         raise AvidityError(
             f"{root} has both {named[0][1].name}/ and {strays[0].name}/, so it is unclear whether its folders are "
             f"parts or classes. Move {strays[0].name}/ into a part or away, or rename {named[0][1].name}/."
         )
     return parts
+
+
+def _refuse_hidden_parts(classes: Sequence[Path]) -> None:
+    """Reading these layouts as class folders would train on test images."""
+    for folder in classes:
+        inner = {_part_named(subfolder) for subfolder in _subfolders(folder)}
+        if folder.name.lower() in ("test", "testing", "val", "validation") or (
+            "train" in inner and inner & {"val", "test"}
+        ):
+            raise AvidityError(
+                f"It is unclear whether {folder} is a class or holds images meant for testing. "
+                "Arrange parts as train/CLASS/ and test/CLASS/ or, if it is a class, rename the folders."
+            )
 
 
 def _subfolders(root: Path) -> list[Path]:

@@ -10,12 +10,13 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from avidity.data.arrays import ArrayImages, check_scale
-from avidity.data.images import Canvas, Images, Pace, Pixels
+from avidity.data.arrays import ArrayImages
+from avidity.data.images import Canvas, Images, Pace, Pixels, check_scale
 from avidity.errors import AvidityError
 
 _STATISTICS_ELEMENTS = 1 << 22
 _SECONDS_TO_JUDGE_PACE = 0.3
+_FEW_LEVELS = 64
 
 
 @dataclass(frozen=True)
@@ -32,12 +33,8 @@ class PixelFormat:
 class ImageStore:
     pixels: Pixels
     format: PixelFormat
-
-    def duplicate_groups(self) -> NDArray[np.int64]:
-        """A number for each image, which only identical images share."""
-        numbers: dict[bytes, int] = {}
-        digests = (hashlib.sha256(image.tobytes()).digest() for image in self.pixels)
-        return np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
+    duplicate_groups: NDArray[np.int64]
+    """A number for each image, which only identical images share."""
 
 
 def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStore:
@@ -45,27 +42,34 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
     canvas = _common_canvas(parts, max_side)
     pixels = _temporary_array((sum(map(len, parts)), *canvas.shape), canvas.dtype)
     filled, grey, started = 0, canvas.bands == 3, time.monotonic()
+    groups: list[int] = []
+    numbers: dict[bytes, int] = {}
     for part in parts:
         for chunk in part.read(canvas, draft=True):
             chunk = chunk if canvas.dtype == "float32" else chunk.round()
             grey = grey and bool((chunk == chunk[:, :1]).all())
             pixels[filled : filled + len(chunk)] = chunk.permute(0, 2, 3, 1).numpy()
+            digests = (hashlib.sha256(image.data).digest() for image in pixels[filled : filled + len(chunk)])
+            groups += [numbers.setdefault(digest, len(numbers)) for digest in digests]
             filled += len(chunk)
             if (elapsed := time.monotonic() - started) > _SECONDS_TO_JUDGE_PACE:
                 pace(elapsed / filled * (len(pixels) - filled))
     if grey:
         pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
-    return ImageStore(pixels, _describe(pixels, canvas))
+    return ImageStore(pixels, _describe(pixels, canvas), np.array(groups))
 
 
 def _common_canvas(parts: Sequence[Images], max_side: int) -> Canvas:
     first, canvas = parts[0], parts[0].natural_canvas()
     for part in parts[1:]:
         if isinstance(first, ArrayImages) and isinstance(part, ArrayImages):
-            check_scale(part, first.peak(), canvas.dtype)
+            check_scale(part.origin, part.peak(), first.peak(), may_be_dark=False)
             if part.natural_canvas().dtype != canvas.dtype:
                 canvas = replace(canvas, dtype="float32")
     scale = min(1.0, max_side / (canvas.height * canvas.width) ** 0.5)
+    if scale < 1 and isinstance(first, ArrayImages) and first.peak() < _FEW_LEVELS:
+        # Rounding a shrunken mask of zeros and ones would erase its thin lines.
+        canvas = replace(canvas, dtype="float32")
     return replace(canvas, height=max(1, round(canvas.height * scale)), width=max(1, round(canvas.width * scale)))
 
 

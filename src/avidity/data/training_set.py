@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from avidity.data.folds import NEVER_HELD_OUT, Indices, assign_folds, fold_count
+from avidity.data.folds import NEVER_HELD_OUT, Indices, assign_folds, fold_count, stratified_order
 from avidity.data.images import Label, Pace
 from avidity.data.sources import open_source
 from avidity.data.store import ImageStore, build_store
@@ -14,6 +14,18 @@ from avidity.errors import AvidityError
 from avidity.settings import Settings
 
 _SMALLEST_USEFUL_VALIDATION_PART = 30
+_MOST_SCORED = 5000
+"""More would narrow the estimate little, and take time from training."""
+
+
+@dataclass(frozen=True)
+class Split:
+    """Which images one network trains and is scored on."""
+
+    fold: int | None
+    """The fold that it and its ancestors have never trained on."""
+    training: Indices
+    scoring: Indices
 
 
 @dataclass(frozen=True)
@@ -21,6 +33,7 @@ class TrainingSet:
     store: ImageStore
     classes: tuple[Label, ...]
     labels: Indices
+    groups: Indices
     folds: Indices
     has_validation_part: bool
     """If so it is fold 0, which every member holds out: its owner may have kept patients or sites apart."""
@@ -32,11 +45,12 @@ class TrainingSet:
         """The last fold. It steers the search, and so cannot say how good the result is."""
         return int(self.folds.max())
 
-    def held_out_rows(self, fold: int) -> Indices:
-        return np.flatnonzero(self.folds == fold)
-
-    def training_rows(self, fold: int) -> Indices:
-        return np.flatnonzero(self.folds != fold)
+    def split(self, fold: int | None, most_scored: int = _MOST_SCORED) -> Split:
+        """Holds out one fold, or none."""
+        held_out = np.flatnonzero(self.folds == fold)
+        if len(held_out) > most_scored:
+            held_out = np.sort(held_out[stratified_order(self.labels[held_out], self.groups[held_out])[:most_scored]])
+        return Split(fold, np.flatnonzero(self.folds != fold), held_out)
 
 
 def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
@@ -51,7 +65,7 @@ def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
     labels = number_labels([label for part in parts for label in part.labels], classes, "The validation part")
     store = build_store([part.images for part in parts], settings.data.max_side, pace)
 
-    groups, notes = store.duplicate_groups(), []
+    groups, notes = store.duplicate_groups, []
     # A validation image that is also a training image is no test of anything, and trains.
     validation = ~np.isin(groups, groups[: len(train.labels)])
     if "val" in source and validation.sum() < _SMALLEST_USEFUL_VALIDATION_PART:
@@ -64,7 +78,7 @@ def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
         folds[~validation] = np.where(folds[~validation] == 0, 1, NEVER_HELD_OUT)
     if lone := [str(label) for label, count in Counter(train.labels).items() if count == 1]:
         notes.append(f"Classes with a single training image are unlikely to be learned: {', '.join(lone)}.")
-    return TrainingSet(store, classes, labels, folds, bool(validation.any()), tuple(notes))
+    return TrainingSet(store, classes, labels, groups, folds, bool(validation.any()), tuple(notes))
 
 
 def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:

@@ -5,16 +5,14 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from avidity.data.images import Label
+from avidity.data.images import Canvas, Label
 from avidity.data.resize import resize
-from avidity.data.store import PixelFormat
 from avidity.ensemble.calibration import tempered_log
 from avidity.errors import AvidityError
-from avidity.nets.network import Network
+from avidity.nets.build import Architecture, build_network
 from avidity.nets.preprocess import Preprocess
 from avidity.nets.views import vote
 from avidity.runs.folder import MODEL, RunFolder, weights_file
-from avidity.spaces.architecture import Architecture
 from avidity.spaces.augmentation import View
 
 
@@ -23,13 +21,17 @@ class MemberRecord:
     candidate: int
     weight: float
     architecture: Architecture
+    mean: tuple[float, ...]
+    std: tuple[float, ...]
     views: tuple[View, ...]
 
 
 @dataclass(frozen=True)
 class EnsembleRecord:
     classes: tuple[Label, ...]
-    pixels: PixelFormat
+    canvas: Canvas
+    peak: float
+    """The largest magnitude among the training pixels."""
     members: tuple[MemberRecord, ...]
     temperature: float
 
@@ -37,11 +39,11 @@ class EnsembleRecord:
 class Member(nn.Module):
     """One network with its own resolution, preprocessing and test-time augmentation."""
 
-    def __init__(self, record: MemberRecord, pixels: PixelFormat) -> None:
+    def __init__(self, record: MemberRecord) -> None:
         super().__init__()
         self.views = record.views
-        self.preprocess = Preprocess(record.architecture.input, pixels)
-        self.network = Network(record.architecture)
+        self.preprocess = Preprocess(record.architecture.input, record.mean, record.std)
+        self.network = build_network(record.architecture)
 
     def forward(self, images: Tensor) -> Tensor:
         return vote(self.network, self.preprocess(images), self.views)
@@ -60,7 +62,7 @@ class Ensemble(nn.Module):
 
     def poll(self, images: Tensor) -> Tensor:
         """Each member's probabilities: (members, batch, classes)."""
-        canvas = self.record.pixels.canvas
+        canvas = self.record.canvas
         images = resize(images, canvas.height, canvas.width)
         return torch.stack([member(images) for member in self.members])
 
@@ -73,7 +75,7 @@ def load_ensemble(run: RunFolder) -> Ensemble:
     if not run.has(MODEL):
         raise AvidityError(f"{run.path} has no model, because its fit has not finished. Wait for it, or fit again.")
     record = run.read_record(MODEL, EnsembleRecord)
-    members = [Member(member, record.pixels) for member in record.members]
+    members = [Member(member) for member in record.members]
     for member, saved in zip(members, record.members, strict=True):
         member.network.load_state_dict(run.read_tensors(weights_file(saved.candidate)))
     return Ensemble(record, members).eval().to(memory_format=torch.channels_last)

@@ -45,19 +45,26 @@ class Estimate:
     """Wilson's, at 95%."""
     images: int
 
+    @classmethod
+    def of(cls, right: int, images: int) -> "Estimate":
+        from scipy.stats import binomtest  # Slow to import, and `predict` does not need it.
+
+        low, high = binomtest(right, images).proportion_ci(method="wilson")
+        return cls(right / images, (float(low), float(high)), images)
+
 
 def choose(panels: Sequence[Panel]) -> Choice:
-    """Each fold's panel gets an equal share of the vote. One temperature serves them all."""
+    """Each fold's panel shares the vote by its size. One temperature serves them all."""
     weights: dict[int, float] = {}
     votes, labels = [], []
     for panel in panels:
         counts = greedy_counts(panel)
-        shares = (counts / counts.sum() / len(panels)).tolist()
+        shares = (counts / counts.sum() * len(counts) / sum(len(one.candidates) for one in panels)).tolist()
         weights |= {candidate: share for candidate, share in zip(panel.candidates, shares, strict=True) if share}
         if not panel.steered:
             votes.append(panel.vote(counts))
             labels.append(panel.labels)
-    return Choice(weights, fit_temperature(np.concatenate(votes), np.concatenate(labels)))
+    return Choice(weights, fit_temperature(np.concatenate(votes), np.concatenate(labels)) if votes else 1.0)
 
 
 def greedy_counts(panel: Panel) -> NDArray[np.float64]:
@@ -87,10 +94,8 @@ def greedy_counts(panel: Panel) -> NDArray[np.float64]:
     return counts
 
 
-def cross_fitted_estimate(panels: Sequence[Panel]) -> Estimate:
+def cross_fitted_estimate(panels: Sequence[Panel]) -> Estimate | None:
     """Predicts each held-out image with members that were chosen without it."""
-    from scipy.stats import binomtest  # Slow to import, and `predict` does not need it.
-
     panels = [panel for panel in panels if not panel.steered]
     right, images = 0, sum(len(panel.labels) for panel in panels)
     for panel in panels:
@@ -98,5 +103,4 @@ def cross_fitted_estimate(panels: Sequence[Panel]) -> Estimate:
         for part in np.unique(parts):
             unseen = panel.on(parts == part)
             right += int((unseen.vote(greedy_counts(panel.on(parts != part))).argmax(1) == unseen.labels).sum())
-    low, high = binomtest(right, images).proportion_ci(method="wilson")
-    return Estimate(right / images, (float(low), float(high)), images)
+    return Estimate.of(right, images) if images else None

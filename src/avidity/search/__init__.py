@@ -1,1 +1,1 @@
-"""How a budget is spent: the plan, clonal selection and final training."""
+"""How a budget is spent: one package a strategy, over shared trials."""

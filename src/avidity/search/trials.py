@@ -1,27 +1,31 @@
-"""Trains genomes, charges the budget and records each candidate in the run folder."""
+"""Runs jobs, charges the budget and records each candidate in the run folder. Every strategy trains through this."""
 
 import time
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, replace
 from random import Random
-from typing import Literal
+from typing import Annotated, Literal
 
 import numpy as np
 import torch
+from pydantic import Field
 
-from avidity.ensemble.calibration import Probabilities, likelihood
+from avidity.data.folds import Indices
+from avidity.ensemble.calibration import Probabilities
+from avidity.nets.build import Architecture, cost_of
+from avidity.nets.graph import unchanged_weights
 from avidity.runs.folder import RunFolder, held_out_file, weights_file
-from avidity.search.plan import Plan, task_of
 from avidity.spaces.augmentation import VIEWS, View
-from avidity.spaces.macro import Design, Genome, decode
-from avidity.training.budget import Allowance, Budget
+from avidity.spaces.graph import Graph, GraphGenome
+from avidity.spaces.macro import Genome
+from avidity.training.budget import Budget
+from avidity.training.recipe import Recipe
 from avidity.workers.job import Job
 from avidity.workers.local import LocalWorker
 
+AnyGenome = Annotated[Genome | GraphGenome, Field(discriminator="kind")]
 Origin = Literal["probe", "founder", "clone", "growth", "newcomer", "final"]
-
-_PREDICTION_TO_TRAINING = 0.35
-"""What predicting an image costs, as a share of training on it."""
+Scorer = Callable[[Probabilities, Indices], float]
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,11 @@ class Candidate:
     origin: Origin
     generation: int
     parent: int | None
-    fold: int
+    fold: int | None
     inherited: float
     score: float
     accuracy: float
+    scored_images: int
     diverged: bool
     parameters: int
     multiply_adds: int
@@ -43,14 +48,19 @@ class Candidate:
     images_seen: int
     seconds: float
     training_seconds: float
-    genome: Genome
-    design: Design
+    views: tuple[View, ...]
+    genome: AnyGenome
+    architecture: Architecture
+    recipe: Recipe
+
+
+def accuracy(probabilities: Probabilities, labels: Indices) -> float:
+    return float((probabilities.argmax(1) == labels).mean())
 
 
 class Trials:
-    def __init__(self, worker: LocalWorker, run: RunFolder, budget: Budget, plan: Plan, seed: int) -> None:
-        self.worker, self.run, self.budget, self.plan = worker, run, budget, plan
-        self.data, self.task, self._seed = worker.data, task_of(worker.data), seed
+    def __init__(self, worker: LocalWorker, run: RunFolder, budget: Budget, seed: int) -> None:
+        self.worker, self.data, self.run, self.budget, self._seed = worker, worker.data, run, budget, seed
         self.candidates: list[Candidate] = []
 
     def rng(self, purpose: str) -> Random:
@@ -59,60 +69,64 @@ class Trials:
 
     def train(
         self,
-        genome: Genome,
+        job: Job,
+        genome: AnyGenome,
         origin: Origin,
         generation: int,
-        allowance: Allowance,
-        fold: int,
-        parent: Candidate | None = None,
+        parent: Candidate | None,
+        scorer: Scorer,
+        *,
+        whole_layers_only: bool = False,
     ) -> Candidate:
-        """An allowance in seconds covers scoring too."""
-        started, design = time.monotonic(), decode(genome, self.task)
-        cost, own_views = design.architecture.cost(), VIEWS[design.augmentation.symmetry]
-        views = (
-            VIEWS["dihedral" if design.architecture.input.is_square else "flips"] if origin == "probe" else own_views
-        )
-        labels = self.data.labels[self.data.held_out_rows(fold)]
+        """Seeds the job, hands it the parent's weights and runs it."""
+        started, weights = time.monotonic(), None
         # Weights that trained with another fold held out have seen this fold's labels.
-        weights = self.run.read_tensors(weights_file(parent.id)) if parent and parent.fold == fold else None
-        allowance = self._less_scoring(allowance, len(labels) * len(views) * cost.work)
-        seed = self.rng("job").getrandbits(32)
-        outcome = self.worker.run(
-            Job(design.architecture, self.plan.recipe(design), fold, views, allowance, seed, weights)
-        )
+        if parent and parent.fold == job.split.fold and not parent.diverged:
+            weights = self.run.read_tensors(weights_file(parent.id))
+            if whole_layers_only and isinstance(parent.architecture, Graph) and isinstance(job.architecture, Graph):
+                weights = unchanged_weights(parent.architecture, job.architecture, weights)
+        outcome = self.worker.run(replace(job, seed=self.rng("job").getrandbits(32), parent_weights=weights))
         self.budget.steps += outcome.steps
 
-        probabilities = torch.stack([outcome.held_out[view] for view in own_views]).mean(0).numpy()
-        diverged = not np.isfinite(probabilities).all()
+        # A job may predict more views than it trained on, but votes only over those.
+        views = tuple(view for view in job.views if view in VIEWS[job.recipe.augmentation.symmetry])
+        probabilities = torch.stack([outcome.held_out[view] for view in views]).mean(0)
+        diverged = not all(tensor.isfinite().all() for tensor in (probabilities, *outcome.weights.values()))
+        labels, cost = self.data.labels[job.split.scoring], cost_of(job.architecture)
+        can_score = len(labels) > 0 and not diverged
         candidate = Candidate(
             id=len(self.candidates),
             origin=origin,
             generation=generation,
             parent=parent.id if parent else None,
-            fold=fold,
+            fold=job.split.fold,
             inherited=outcome.inherited,
-            score=0.0 if diverged else likelihood(probabilities, labels),
-            accuracy=0.0 if diverged else float((probabilities.argmax(1) == labels).mean()),
+            score=scorer(probabilities.numpy(), labels) if can_score else 0.0,
+            accuracy=accuracy(probabilities.numpy(), labels) if can_score else 0.0,
+            scored_images=len(labels),
             diverged=diverged,
             parameters=cost.parameters,
             multiply_adds=cost.multiply_adds,
             steps=outcome.steps,
-            images_seen=outcome.steps * self.plan.batch_size,
+            images_seen=outcome.steps * job.recipe.batch_size,
             seconds=round(time.monotonic() - started, 4),
             training_seconds=round(outcome.training_seconds, 4),
+            views=views,
             genome=genome,
-            design=design,
+            architecture=job.architecture,
+            recipe=job.recipe,
         )
+        held_out = {"rows": torch.from_numpy(job.split.scoring)} | {str(v): p for v, p in outcome.held_out.items()}
         self.run.write_tensors(weights_file(candidate.id), outcome.weights)
-        self.run.write_tensors(held_out_file(candidate.id), {str(view): p for view, p in outcome.held_out.items()})
+        self.run.write_tensors(held_out_file(candidate.id), held_out)
         self.run.append_to_journal(candidate)
         self.candidates.append(candidate)
         return candidate
 
     def held_out(self, candidate: Candidate) -> Probabilities:
-        """Its vote on its fold."""
+        """Its vote on the images that it was scored on."""
         views = self.held_out_by_view(candidate)
-        return np.mean([views[view] for view in VIEWS[candidate.design.augmentation.symmetry]], axis=0)
+        return np.mean([views[view] for view in candidate.views], axis=0)
 
     def held_out_by_view(self, candidate: Candidate) -> dict[View, Probabilities]:
         stored = self.run.read_tensors(held_out_file(candidate.id))
@@ -121,9 +135,3 @@ class Trials:
     def keep_weights_of(self, living: Iterable[int]) -> None:
         for dead in {candidate.id for candidate in self.candidates}.difference(living):
             self.run.remove(weights_file(dead))
-
-    def _less_scoring(self, allowance: Allowance, work_to_predict: int) -> Allowance:
-        if allowance.unit == "steps":
-            return allowance
-        steps = _PREDICTION_TO_TRAINING * work_to_predict / (self.plan.work * self.plan.batch_size)
-        return Allowance(allowance.amount - steps * self.plan.step_price, "seconds")

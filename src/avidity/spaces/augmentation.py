@@ -30,3 +30,5 @@ class Augmentation:
     """The largest change of contrast and brightness, in standard deviations of the data."""
     cutout: float = 0.0
     """The side of an erased square, as a share of the image's."""
+    padding: Literal["reflection", "zeros"] = "reflection"
+    """What comes in from beyond the edge. Zero is the data's mean."""

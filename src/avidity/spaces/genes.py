@@ -2,15 +2,20 @@
 
 from collections.abc import Mapping, Sequence
 from random import Random
-from typing import Any
+from typing import Any, TypeVar
 
+Value = TypeVar("Value")
 Genes = Mapping[str, float]
 Choices = Mapping[str, Sequence[Any]]
 
 
+def choose(gene: float, values: Sequence[Value]) -> Value:
+    """The value whose bin the gene lies in."""
+    return values[min(int(gene * len(values)), len(values) - 1)]
+
+
 def express(genes: Genes, choices: Choices) -> dict[str, Any]:
-    """Reads each gene as the choice whose bin it lies in."""
-    return {name: values[min(int(genes[name] * len(values)), len(values) - 1)] for name, values in choices.items()}
+    return {name: choose(genes[name], values) for name, values in choices.items()}
 
 
 def draw(choices: Choices, rng: Random, **fixed: Any) -> Genes:
@@ -23,9 +28,9 @@ def draw(choices: Choices, rng: Random, **fixed: Any) -> Genes:
 
 def perturb(genes: Genes, choices: Choices, sigma: float, rng: Random) -> Genes:
     """Adds Gaussian noise of `sigma` bins, so that a gene with many choices changes no more often than others."""
-    return {name: _reflect(genes[name] + rng.gauss(0, sigma / len(values))) for name, values in choices.items()}
+    return {name: reflect(genes[name] + rng.gauss(0, sigma / len(values))) for name, values in choices.items()}
 
 
-def _reflect(gene: float) -> float:
+def reflect(gene: float) -> float:
     # Clipping would pile genes up at the ends, where they are least likely to change.
     return 1 - abs(gene % 2 - 1)

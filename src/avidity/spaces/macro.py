@@ -1,11 +1,12 @@
 """The default search space: a growing sequence of layers, with genes for its frame and its recipe."""
 
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, Literal
 
-from avidity.spaces.architecture import Architecture, Block, Conv, Shape, Stem, block_shapes
 from avidity.spaces.augmentation import VIEWS, Augmentation
+from avidity.spaces.chain import Block, Chain, Conv, Stem, block_shapes
 from avidity.spaces.genes import Choices, Genes, express
+from avidity.spaces.shapes import Shape, Task
 
 FRAME: Choices = {
     "resolution": (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224),
@@ -36,14 +37,6 @@ _MOST_DOUBLINGS = 3
 
 
 @dataclass(frozen=True)
-class Task:
-    """What a genome needs to know of the data."""
-
-    image: Shape
-    classes: int
-
-
-@dataclass(frozen=True)
 class Layer:
     key: int
     genes: Genes
@@ -54,13 +47,14 @@ class Genome:
     frame: Genes
     layers: tuple[Layer, ...]
     recipe: Genes
+    kind: Literal["chain"] = "chain"
 
 
 @dataclass(frozen=True)
 class Design:
     """What a genome expresses on a task. Genomes with equal designs train alike."""
 
-    architecture: Architecture
+    architecture: Chain
     augmentation: Augmentation
     label_smoothing: float
 
@@ -68,19 +62,13 @@ class Design:
 def decode(genome: Genome, task: Task) -> Design:
     frame, recipe = express(genome.frame, FRAME), express(genome.recipe, RECIPE)
     dropout, label_smoothing = recipe.pop("dropout"), recipe.pop("label_smoothing")
-    image = input_shape(task.image, frame["resolution"])
+    image = task.image.shrunk_to(frame["resolution"])
     if recipe["symmetry"] == "dihedral" and not image.is_square:
         recipe["symmetry"] = "flips"
     stem = Stem(_components(image.channels), frame["stem_stride"])
     blocks = _decode_layers(genome.layers, stem.output(image), frame["width"])
-    architecture = Architecture(image, stem, blocks, frame["pooling"], dropout, task.classes)
+    architecture = Chain(image, stem, blocks, frame["pooling"], dropout, task.classes)
     return Design(architecture, Augmentation(**recipe), label_smoothing)
-
-
-def input_shape(image: Shape, resolution: int) -> Shape:
-    """Shrinks `image` to about `resolution` squared pixels. Only a side too short for the stem is enlarged."""
-    scale = min(1.0, resolution / (image.height * image.width) ** 0.5)
-    return Shape(image.channels, max(2, round(image.height * scale)), max(2, round(image.width * scale)))
 
 
 def _components(bands: int) -> int:

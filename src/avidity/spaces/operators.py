@@ -6,7 +6,8 @@ from random import Random
 from typing import Any
 
 from avidity.spaces.genes import draw, express, perturb
-from avidity.spaces.macro import FRAME, LAYER, RECIPE, Genome, Layer, Task
+from avidity.spaces.macro import FRAME, LAYER, RECIPE, Genome, Layer
+from avidity.spaces.shapes import Task
 
 _STRONGEST_MUTATION = 0.25
 """In bins of a gene."""

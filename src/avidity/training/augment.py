@@ -40,7 +40,7 @@ def _warp(images: Tensor, augmentation: Augmentation) -> Tensor:
     if augmentation.symmetry == "dihedral":
         from_x, from_y = torch.where(transpose > 0, from_x, from_y), torch.where(transpose > 0, from_y, from_x)
     grid = torch.stack([from_x, from_y], 1).permute(0, 2, 3, 1)
-    return F.grid_sample(images, grid, padding_mode="reflection", align_corners=False)
+    return F.grid_sample(images, grid, padding_mode=augmentation.padding, align_corners=False)
 
 
 def _cut_out(images: Tensor, share: float) -> Tensor:

@@ -1,5 +1,6 @@
 """What may be spent, in seconds or in training steps."""
 
+import math
 import time
 from dataclasses import dataclass
 from typing import Literal
@@ -13,6 +14,8 @@ class Allowance:
 
     amount: float
     unit: Unit
+    kept_back: float = 0.0
+    """An allowance in seconds stops short by the time of this many steps."""
 
 
 @dataclass
@@ -20,13 +23,15 @@ class Budget:
     """What a whole run may spend. In steps it never looks at the clock."""
 
     amount: float
+    """Infinite where a paper's own stopping rule ends the run."""
     unit: Unit
     started: float
     """On time.monotonic's scale."""
     steps: int = 0
 
     def allow(self, amount: float) -> Allowance:
-        return Allowance(int(amount) if self.unit == "steps" else amount, self.unit)
+        is_count = self.unit == "steps" and math.isfinite(amount)
+        return Allowance(max(1, int(amount)) if is_count else amount, self.unit)
 
     def left(self) -> float:
         return self.amount - (self.steps if self.unit == "steps" else time.monotonic() - self.started)

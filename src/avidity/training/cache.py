@@ -1,12 +1,14 @@
 """The device's copies of the store, one for each resolution in use."""
 
+import time
+
 import torch
 from torch import Tensor
 
 from avidity.data.images import as_tensor
 from avidity.data.store import ImageStore
 from avidity.nets.preprocess import Preprocess
-from avidity.spaces.architecture import Shape
+from avidity.spaces.shapes import Shape
 
 _BYTES_PER_ELEMENT = 2
 _HOST_CAPACITY = 2 << 30
@@ -33,13 +35,22 @@ class ImageCache:
     def prepare(self, shape: Shape, count: int | None = None) -> Tensor:
         """The first `count` images as `at` gives them, but not kept."""
         pixels, size = self._store.pixels[:count], self._store.format.canvas.chunk_size
-        preprocess = Preprocess(shape, self._store.format).to(self._device)
+        preprocess = Preprocess(shape, self._store.format.mean, self._store.format.std).to(self._device)
         copy = torch.empty(
             len(pixels), shape.channels, shape.height, shape.width, dtype=torch.half, device=self._device
         )
         for start in range(0, len(pixels), size):
             copy[start : start + size] = preprocess(as_tensor(pixels[start : start + size]).to(self._device))
         return copy
+
+    def seconds_to_fill(self) -> float:
+        """About how long a copy takes to make, from timing a small part of a small one."""
+        canvas, count = self._store.format.canvas, len(self._store.pixels)
+        shape, sample = Shape(canvas.bands, canvas.height, canvas.width).shrunk_to(32), min(canvas.chunk_size, count)
+        self.prepare(shape, 1)  # A device's first use is slow.
+        started = time.monotonic()
+        self.prepare(shape, sample)
+        return (time.monotonic() - started) * count / sample
 
     def _bytes(self, shape: Shape) -> int:
         return len(self._store.pixels) * shape.elements * _BYTES_PER_ELEMENT

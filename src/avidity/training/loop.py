@@ -1,7 +1,8 @@
 """The one training loop."""
 
+import math
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 import torch
 from torch import Tensor, nn
@@ -23,19 +24,34 @@ def train(
     recipe: Recipe,
     allowance: Allowance,
     hardware: Hardware,
+    stop_after_epoch: Callable[[], bool] | None = None,
 ) -> int:
     """Trains on `rows` of the images, annealing over the allowance. Returns the steps taken, at least one."""
-    started = time.monotonic()
+    started = last = time.monotonic()
     step = TrainingStep(network, images, labels, recipe, hardware)
-    batches, done = _batches(rows, recipe.batch_size), 0.0
+    batches, done, fastest = _batches(rows, recipe.batch_size), 0.0, math.inf
     while done < 1:
         step(next(batches), recipe.rate_factor(done))
         if step.taken % _STEPS_BETWEEN_WAITS == 0:
             hardware.wait()
-        spent = step.taken if allowance.unit == "steps" else time.monotonic() - started
-        done = spent / max(allowance.amount, 1e-9)
+        now = time.monotonic()
+        fastest, last = min(fastest, now - last), now
+        if allowance.unit == "steps":
+            done = step.taken / allowance.amount
+        else:
+            # The first step is slow, and says nothing of the pace.
+            seconds = max(allowance.amount - allowance.kept_back * fastest * (step.taken > 1), allowance.amount / 2)
+            done = (now - started) / max(seconds, 1e-9)
+        if stop_after_epoch and (done >= 1 or step.taken % steps_per_epoch(len(rows), recipe.batch_size) == 0):
+            if stop_after_epoch():
+                break
+            network.train()
     hardware.wait()
     return step.taken
+
+
+def steps_per_epoch(images: int, batch_size: int) -> int:
+    return -(-images // batch_size)
 
 
 def _batches(rows: Tensor, size: int) -> Iterator[Tensor]:

@@ -1,24 +1,36 @@
 """Everything that decides how a network is trained."""
 
+import math
 from dataclasses import dataclass, field
+from typing import Literal
 
 from avidity.spaces.augmentation import Augmentation
+
+_WARM_UP = 0.05
 
 
 @dataclass(frozen=True)
 class Recipe:
+    """The defaults are the fast recipe."""
+
     batch_size: int
     augmentation: Augmentation = field(default_factory=Augmentation)
     label_smoothing: float = 0.1
-    filter_rate: float = 0.12
-    """Muon's peak learning rate, for convolution filters."""
-    filter_momentum: float = 0.8
-    other_rate: float = 0.01
-    """AdamW's peak learning rate, for normalisation and the head."""
+    muon_rate: float = 0.12
+    muon_momentum: float = 0.8
+    adam_rate: float = 0.01
     weight_decay: float = 0.05
-    warm_up: float = 0.05
-    """The share of training over which the rates rise to their peak."""
+    """Decoupled beside Muon; plain L2 where Adam trains everything."""
+    optimiser: Literal["muon", "adam"] = "muon"
+    schedule: Literal["linear", "cosine"] = "linear"
+    restarts: tuple[float, ...] = ()
+    """The shares of training after which the schedule begins again."""
 
     def rate_factor(self, done: float) -> float:
-        """A short rise, then a straight fall to zero. `done` runs from 0 to 1."""
-        return min(0.1 + 0.9 * done / self.warm_up, 1.0) * (1 - done)
+        """The share of the peak rates to use when `done` of the training, from 0 to 1, is over."""
+        start = max((restart for restart in self.restarts if restart <= done), default=0.0)
+        end = min((restart for restart in self.restarts if restart > done), default=1.0)
+        done = (done - start) / (end - start)
+        if self.schedule == "cosine":
+            return (1 + math.cos(math.pi * done)) / 2
+        return min(0.1 + 0.9 * done / _WARM_UP, 1.0) * (1 - done)

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from torch import Tensor
 
-from avidity.spaces.architecture import Architecture
+from avidity.data.training_set import Split
+from avidity.nets.build import Architecture
 from avidity.spaces.augmentation import View
 from avidity.training.budget import Allowance
+from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe
 
 
@@ -15,12 +17,13 @@ from avidity.training.recipe import Recipe
 class Job:
     architecture: Architecture
     recipe: Recipe
-    fold: int
-    """Held out of training, and predicted afterwards."""
-    views: tuple[View, ...]
+    split: Split
     allowance: Allowance
-    """For setting up and training. Predicting the fold comes on top."""
-    seed: int
+    """In seconds it covers setting up and scoring too."""
+    views: tuple[View, ...] = ("plain",)
+    early_stopping: Patience | None = None
+    """Scores after every epoch, and keeps the most accurate weights."""
+    seed: int = 0
     parent_weights: Mapping[str, Tensor] | None = None
 
 
@@ -28,7 +31,7 @@ class Job:
 class Outcome:
     weights: dict[str, Tensor]
     held_out: dict[View, Tensor]
-    """The fold's class probabilities under each view."""
+    """The scoring rows' class probabilities under each view."""
     inherited: float
     """The share of the parameters that came from the parent."""
     steps: int

@@ -3,50 +3,61 @@
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import replace
+from functools import partial
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from avidity.data.training_set import TrainingSet
+from avidity.nets.build import Architecture, build_network
+from avidity.nets.chain import ChainNetwork
 from avidity.nets.inheritance import inherit
-from avidity.nets.network import Network
-from avidity.spaces.architecture import Architecture
+from avidity.spaces.augmentation import View
+from avidity.training.budget import Allowance
 from avidity.training.cache import ImageCache
 from avidity.training.device import Hardware
 from avidity.training.loop import train
 from avidity.training.recipe import Recipe
-from avidity.training.scoring import predict_rows
+from avidity.training.scoring import EarlyStopping, predict_rows
 from avidity.training.step import EAGER_STEPS, TrainingStep
 from avidity.workers.job import Job, Outcome
 
 _WHITENING_PIXELS = 200_000
 _TIMED_STEPS = 3
+_PREDICTION_TO_TRAINING = 0.35
+"""What predicting an image costs, as a share of training on it."""
 
 
 class LocalWorker:
-    def __init__(self, data: TrainingSet, hardware: Hardware) -> None:
-        self.data, self.hardware = data, hardware
+    def __init__(self, data: TrainingSet, hardware: Hardware, *, repeatable: bool = True) -> None:
+        """`repeatable` gives up a little speed on CUDA for kernels that give the same bits every time."""
+        self.data, self.hardware, self._repeatable = data, hardware, repeatable
         self.cache = ImageCache(data.store, hardware.device)
         self._labels = self._on_device(data.labels)
 
     def run(self, job: Job) -> Outcome:
         started, allowance = time.monotonic(), job.allowance
-        images, rows = self.cache.at(job.architecture.input), self._on_device(self.data.training_rows(job.fold))
-        with self._seeded(job.seed, exactly=allowance.unit == "steps"):
-            network = Network(job.architecture).to(self.hardware.device)
-            network.stem.fit(images[rows[:: 1 + len(rows) * images[0, 0].numel() // _WHITENING_PIXELS]])
+        images, rows = self.cache.at(job.architecture.input), self._on_device(job.split.training)
+        unseen, batch_size = self._on_device(job.split.scoring), job.recipe.batch_size
+
+        def predict(view: View) -> Tensor:
+            return predict_rows(network, images, unseen, view, batch_size, self.hardware)
+
+        with self._seeded(job.seed):
+            network = self._build(job.architecture, images, rows)
             inherited = inherit(network, job.parent_weights) if job.parent_weights else 0.0
+            stopper = None
+            if job.early_stopping:
+                labels = torch.from_numpy(self.data.labels[job.split.scoring])
+                stopper = EarlyStopping(network, job.early_stopping, partial(predict, "plain"), labels)
             ready = time.monotonic()
             if allowance.unit == "seconds":
-                allowance = replace(allowance, amount=allowance.amount - (ready - started))
-            steps = train(network, images, self._labels, rows, job.recipe, allowance, self.hardware)
+                scoring_steps = _PREDICTION_TO_TRAINING * len(unseen) * len(job.views) / batch_size
+                allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
+            steps = train(network, images, self._labels, rows, job.recipe, allowance, self.hardware, stopper)
             training_seconds = time.monotonic() - ready
-            unseen = self._on_device(self.data.held_out_rows(job.fold))
-            held_out = {
-                view: predict_rows(network, images, unseen, view, job.recipe.batch_size, self.hardware)
-                for view in job.views
-            }
+            known = {"plain": stopper.restore_best()} if stopper else {}
+            held_out = {view: known[view] if view in known else predict(view) for view in job.views}
         weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
         return Outcome(weights, held_out, inherited, steps, training_seconds)
 
@@ -54,9 +65,8 @@ class LocalWorker:
         """Times a few real steps of a network that is then thrown away."""
         images = self.cache.prepare(architecture.input, recipe.batch_size)
         rows = torch.arange(recipe.batch_size, device=images.device) % len(images)
-        with self._seeded(0, exactly=False):
-            network = Network(architecture).to(self.hardware.device)
-            network.stem.fit(images[:8])
+        with self._seeded(0):
+            network = self._build(architecture, images, rows[:8])
             step, times = TrainingStep(network, images, self._labels, recipe, self.hardware), []
             for _ in range(EAGER_STEPS + _TIMED_STEPS):
                 started = time.monotonic()
@@ -65,14 +75,20 @@ class LocalWorker:
                 times.append(time.monotonic() - started)
         return min(times)
 
+    def _build(self, architecture: Architecture, images: Tensor, rows: Tensor) -> nn.Module:
+        network = build_network(architecture).to(self.hardware.device)
+        if isinstance(network, ChainNetwork):
+            network.stem.fit(images[rows[:: 1 + len(rows) * images[0, 0].numel() // _WHITENING_PIXELS]])
+        return network
+
     @contextmanager
-    def _seeded(self, seed: int, *, exactly: bool) -> Iterator[None]:
-        """Leaves the caller's random state as it was. `exactly` gives up a little speed for repeatable kernels."""
+    def _seeded(self, seed: int) -> Iterator[None]:
+        """Leaves the caller's random state as it was."""
         device = self.hardware.device
         accelerators = [] if device.type == "cpu" else [device]
         with (
             torch.random.fork_rng(accelerators, device_type=device.type),
-            torch.backends.cudnn.flags(enabled=True, deterministic=exactly),
+            torch.backends.cudnn.flags(enabled=True, deterministic=self._repeatable),
         ):
             torch.manual_seed(seed)
             yield

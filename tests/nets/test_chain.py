@@ -6,12 +6,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
+from avidity.nets.chain import ChainNetwork
 from avidity.nets.inheritance import inherit
-from avidity.nets.network import Network
-from avidity.spaces.architecture import Shape
 from avidity.spaces.genes import draw, express
-from avidity.spaces.macro import LAYER, Task, decode
+from avidity.spaces.macro import LAYER, decode
 from avidity.spaces.operators import Size, founder, grow, mutate, newcomer
+from avidity.spaces.shapes import Shape, Task
 from avidity.training.budget import Allowance
 from avidity.training.device import choose_hardware
 from avidity.training.loop import train
@@ -33,7 +33,7 @@ def evolve(task, seed, moves):
 
 
 def trained(design, images, parent=None):
-    network = Network(design.architecture)
+    network = ChainNetwork(design.architecture)
     network.stem.fit(images)
     if parent:
         inherit(network, parent.state_dict())
@@ -60,7 +60,7 @@ def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, move
 
 
 def test_the_stem_whitens():
-    network, images = Network(decode(FOUNDER, TASK).architecture), IMAGES.cumsum(3).repeat(4, 1, 1, 1)
+    network, images = ChainNetwork(decode(FOUNDER, TASK).architecture), IMAGES.cumsum(3).repeat(4, 1, 1, 1)
     network.stem.fit(images)
     positive, negative = network.stem(images)[..., ::2, ::2].chunk(2, dim=1)
     signal = (positive - negative).transpose(0, 1).flatten(1)
@@ -70,7 +70,7 @@ def test_the_stem_whitens():
 def test_a_grown_child_starts_as_its_parent():
     parent = trained(decode(FOUNDER, TASK), IMAGES)
     for seed in range(5):
-        child = Network(decode(grow(FOUNDER, Random(seed)), TASK).architecture).eval()
+        child = ChainNetwork(decode(grow(FOUNDER, Random(seed)), TASK).architecture).eval()
         share = inherit(child, parent.state_dict())
         assert all(torch.equal(child.state_dict()[name], tensor) for name, tensor in parent.state_dict().items())
         assert share == parent.architecture.cost().parameters / child.architecture.cost().parameters
@@ -80,6 +80,8 @@ def test_a_grown_child_starts_as_its_parent():
 def test_a_wider_layer_with_a_larger_kernel_keeps_its_function():
     parent, (first, second, *rest) = trained(decode(FOUNDER, TASK), IMAGES), FOUNDER.layers
     genes = draw(LAYER, Random(0), **express(second.genes, LAYER) | {"widen": 2.0, "kernel": 5})
-    child = Network(decode(replace(FOUNDER, layers=(first, replace(second, genes=genes), *rest)), TASK).architecture)
+    child = ChainNetwork(
+        decode(replace(FOUNDER, layers=(first, replace(second, genes=genes), *rest)), TASK).architecture
+    )
     assert 0.3 < inherit(child, parent.state_dict()) < 1
     assert torch.allclose(child.eval()(IMAGES), parent(IMAGES), atol=1e-4)

@@ -4,7 +4,7 @@ from made import run_fit, save_npz, stripes
 from pydantic import TypeAdapter
 
 from avidity.runs.folder import FOLDS, SEARCH_STATE, RunFolder, held_out_file
-from avidity.search.clonal import SearchState
+from avidity.search.auto.clonal import SearchState
 from avidity.search.trials import Candidate
 
 
@@ -28,7 +28,10 @@ def test_the_journal_shows_generations_of_children_that_inherit(journal):
         if child.origin in ("clone", "growth"):
             assert 0 < child.inherited <= 1
             assert journal[child.parent].generation < child.generation
-            assert journal[child.parent].design != child.design
+            assert (journal[child.parent].architecture, journal[child.parent].recipe) != (
+                child.architecture,
+                child.recipe,
+            )
     assert sum(candidate.steps for candidate in journal) == 1500
 
 
@@ -64,4 +67,4 @@ def test_flips_are_used_only_where_they_keep_the_label(tmp_path, axis, symmetry)
     images, labels = ramps(axis)
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)
     run_fit(data, tmp_path / "run", steps=300, search={"share": 0})
-    assert RunFolder.open(tmp_path / "run").journal()[-1]["design"]["augmentation"]["symmetry"] == symmetry
+    assert RunFolder.open(tmp_path / "run").journal()[-1]["recipe"]["augmentation"]["symmetry"] == symmetry

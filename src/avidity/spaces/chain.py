@@ -1,4 +1,4 @@
-"""A network as plain data, from which its shapes and cost follow before anything is allocated.
+"""The default strategy's network as plain data, from which its shapes and cost follow before anything is allocated.
 
 Run folders store these records rather than genes, so genes may change their meaning between releases.
 """
@@ -6,26 +6,7 @@ Run folders store these records rather than genes, so genes may change their mea
 from dataclasses import dataclass
 from typing import Literal
 
-# Normalising, rectifying and pooling one activation takes about as long as this many multiply-adds.
-_MULTIPLY_ADDS_PER_ACTIVATION = 100
-
-
-@dataclass(frozen=True)
-class Shape:
-    channels: int
-    height: int
-    width: int
-
-    @property
-    def elements(self) -> int:
-        return self.channels * self.height * self.width
-
-    @property
-    def is_square(self) -> bool:
-        return self.height == self.width
-
-    def reduced(self, stride: int) -> "Shape":
-        return Shape(self.channels, -(-self.height // stride), -(-self.width // stride))
+from avidity.spaces.shapes import Cost, Shape
 
 
 @dataclass(frozen=True)
@@ -72,21 +53,7 @@ class Stem:
 
 
 @dataclass(frozen=True)
-class Cost:
-    """For one image's forward pass."""
-
-    parameters: int
-    multiply_adds: int
-    activations: int
-
-    @property
-    def work(self) -> int:
-        """Roughly in proportion to the time that training takes."""
-        return self.multiply_adds + _MULTIPLY_ADDS_PER_ACTIVATION * self.activations
-
-
-@dataclass(frozen=True)
-class Architecture:
+class Chain:
     """A stem, blocks in sequence, then global pooling, dropout and a linear layer."""
 
     input: Shape
@@ -95,6 +62,7 @@ class Architecture:
     pooling: Literal["max", "mean"]
     dropout: float
     classes: int
+    kind: Literal["chain"] = "chain"
 
     def shapes(self) -> list[Shape]:
         """The stem's output, then each block's."""

@@ -5,10 +5,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from avidity.spaces.architecture import Shape
 from avidity.spaces.genes import express, perturb
-from avidity.spaces.macro import Genome, Task, decode
+from avidity.spaces.macro import Genome, decode
 from avidity.spaces.operators import Size, founder, grow, mutate, mutation_rate
+from avidity.spaces.shapes import Shape, Task
 
 TASK = Task(Shape(3, 32, 32), 10)
 FOUNDER = founder(Size(32, 16), TASK, Random(0))

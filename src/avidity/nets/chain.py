@@ -1,4 +1,4 @@
-"""Builds the nn.Module that an architecture describes."""
+"""Builds the nn.Module that a Chain describes."""
 
 from collections import OrderedDict
 
@@ -6,7 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avidity.spaces.architecture import Architecture, Block, Stem
+from avidity.spaces.chain import Block, Chain, Stem
 
 
 class WhiteningStem(nn.Module):
@@ -31,10 +31,10 @@ class WhiteningStem(nn.Module):
         return F.conv2d(images, self.filters, stride=self.stride).relu_()
 
 
-class Network(nn.Module):
+class ChainNetwork(nn.Module):
     """Normalised images (batch, bands, height, width) in, logits out."""
 
-    def __init__(self, architecture: Architecture) -> None:
+    def __init__(self, architecture: Chain) -> None:
         super().__init__()
         self.architecture = architecture
         last = architecture.shapes()[-1]

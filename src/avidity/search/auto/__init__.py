@@ -1,0 +1,1 @@
+"""The default strategy: a short clonal search from a sound founder, sized by a plan."""

@@ -1,0 +1,1 @@
+"""ImmuNES (Frachon, Pang and Coghill, 2021) and its two baselines."""

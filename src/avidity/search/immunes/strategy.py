@@ -1,0 +1,81 @@
+"""`--strategy immunes`, `random` and `ga`: search by partial training, train the best in full, vote by affinity."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from avidity.data.training_set import Split
+from avidity.ensemble.calibration import fit_temperature
+from avidity.ensemble.selection import Choice, Estimate, Panel
+from avidity.errors import AvidityError
+from avidity.search.delivery import Delivery, describe, member_allowances, sound
+from avidity.search.immunes.baselines import ALGORITHMS
+from avidity.search.immunes.plan import Plan, final_split
+from avidity.search.immunes.training import TrainingArena
+from avidity.search.population import Individual
+from avidity.search.progress import Observer
+from avidity.search.trials import Candidate, Trials
+from avidity.settings import Settings
+from avidity.spaces.graph import GraphGenome
+
+
+def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) -> Delivery:
+    if plan.scaled:
+        observer.note(
+            "Scaled to the budget: " + ", ".join(f"{k} {a} to {b}" for k, (a, b) in plan.scaled.items()) + "."
+        )
+    if plan.estimated_seconds:
+        observer.note(
+            f"There is no time limit, so this runs to the paper's stopping rule: roughly "
+            f"{_duration(plan.estimated_seconds)} here, and several times that if the networks grow large."
+        )
+    arena, stopped_by = TrainingArena(trials, plan, observer), None
+    survivors: list[Individual] = []
+    if plan.search:
+        observer.phase("Searching")
+        survivors = ALGORITHMS[settings.strategy](arena, plan.starts)
+        stopped_by = "budget" if arena.is_out_of_budget() else "evaluations" if arena.is_spent() else "plateau"
+        if not survivors:
+            raise AvidityError("No network of this space fits the budget. Give more time, or lower immunes.stem_width.")
+    best = survivors[: plan.settings.final.members]
+    population = tuple(one.id for one in survivors)
+    if not settings.search.final_training:
+        members = sound([trials.candidates[one.id] for one in best])
+        return Delivery(describe(trials, Choice(_by_affinity(trials, members), 1.0)), None, population, stopped_by)
+
+    lineages: list[tuple[GraphGenome, Individual | None]] = [(one.genome, one) for one in best]
+    lineages = lineages or [(genome, None) for genome in plan.starts[: plan.settings.final.members]]
+    finalists = [
+        arena.train_in_full(genome, parent, allowance)
+        for allowance, (genome, parent) in zip(
+            member_allowances(trials, len(lineages), observer), lineages, strict=False
+        )
+    ]
+    choice, estimate = _vote(trials, sound(finalists), final_split(trials.data, plan.settings))
+    return Delivery(describe(trials, choice), estimate, population, stopped_by)
+
+
+def _vote(trials: Trials, members: Sequence[Candidate], split: Split) -> tuple[Choice, Estimate | None]:
+    weights = _by_affinity(trials, members)
+    if split.fold is None:
+        return Choice(weights, 1.0), None
+    panel = Panel(
+        tuple(weights), np.stack([trials.held_out(one) for one in members]), trials.data.labels[split.scoring]
+    )
+    vote = panel.vote(np.array(list(weights.values())))
+    estimate = Estimate.of(int((vote.argmax(1) == panel.labels).sum()), len(vote))
+    return Choice(weights, fit_temperature(vote, panel.labels)), estimate
+
+
+def _by_affinity(trials: Trials, members: Sequence[Candidate]) -> dict[int, float]:
+    """Affinities from the search, divided by their sum. Members that had no search vote equally."""
+    searched = [one.parent if one.origin == "final" else one.id for one in members]
+    affinities = [1.0 if one is None else max(trials.candidates[one].score, 1e-6) for one in searched]
+    return {one.id: affinity / sum(affinities) for one, affinity in zip(members, affinities, strict=True)}
+
+
+def _duration(seconds: float) -> str:
+    for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
+        if seconds >= 2 * size:
+            return f"{seconds / size:.0f} {unit}"
+    return f"{seconds:.0f} seconds"

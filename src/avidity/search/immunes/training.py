@@ -1,0 +1,129 @@
+"""The arena in which genomes are real networks, scored by partial training."""
+
+import math
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, replace
+from random import Random
+from typing import Any
+
+from avidity.nets.build import cost_of
+from avidity.runs.folder import SEARCH_STATE
+from avidity.search.immunes.arena import Arena, Birth, SearchState
+from avidity.search.immunes.plan import Plan, final_split, partial_split, partial_steps
+from avidity.search.population import Individual, mean_score
+from avidity.search.progress import Observer
+from avidity.search.sizing import augmentation_for, task_of
+from avidity.search.trials import Candidate, Origin, Trials, accuracy
+from avidity.spaces.augmentation import Augmentation, Symmetry
+from avidity.spaces.graph import Graph, GraphGenome, add_nodes, decode_graph, mutate_graph
+from avidity.spaces.shapes import Shape, Task
+from avidity.training.budget import Allowance
+from avidity.training.loop import steps_per_epoch
+from avidity.training.patience import Patience
+from avidity.training.recipe import Recipe
+from avidity.workers.job import Job
+
+_PAPER_SIDES = (28, 32)
+
+
+@dataclass(frozen=True)
+class GraphSpace:
+    template: GraphGenome
+    task: Task
+
+    def random(self, depth: int, rng: Random) -> GraphGenome:
+        return add_nodes(self.template, depth, rng)
+
+    def mutate(self, genome: GraphGenome, rate: float, rng: Random) -> GraphGenome:
+        return mutate_graph(genome, rate, rng)
+
+    def grow(self, genome: GraphGenome, rng: Random) -> GraphGenome:
+        return add_nodes(genome, 1, rng)
+
+    def depth(self, genome: GraphGenome) -> int:
+        return len(genome.nodes)
+
+    def express(self, genome: GraphGenome) -> Hashable:
+        return decode_graph(genome, self.task)
+
+
+class TrainingArena(Arena):
+    """An architecture's affinity is its validation accuracy after partial training (section III-D)."""
+
+    def __init__(self, trials: Trials, plan: Plan, observer: Observer) -> None:
+        self._task = task_of(trials.data)
+        super().__init__(GraphSpace(plan.template, self._task), plan.settings, trials.rng)
+        self._trials, self._plan, self._observer = trials, plan, observer
+        self._split = partial_split(trials.data, plan.settings)
+        self._stop_at = -math.inf if math.isinf(plan.search) else trials.budget.left() - plan.search
+        self._dearest_trial = 0.0
+
+    def score(self, genome: Any, birth: Birth, parent: Individual | None) -> Candidate:
+        partial, graph, budget = self.settings.partial, decode_graph(genome, self._task), self._trials.budget
+        left, steps = budget.left(), partial_steps(self._split, self.settings)
+        allowance = Allowance(min(steps, max(1, left)) if budget.unit == "steps" else steps, "steps")
+        stopping = Patience(partial.patience, partial.threshold) if partial.max_epochs > partial.patience else None
+        job = Job(graph, self._recipe(graph, final=False), self._split, allowance, early_stopping=stopping)
+        candidate = self._train(job, genome, birth, parent)
+        if budget.unit == "seconds":
+            self._dearest_trial = max(self._dearest_trial, left - budget.left())
+        return candidate
+
+    def train_in_full(self, genome: GraphGenome, parent: Individual | None, allowance: Allowance) -> Candidate:
+        """Section III-E. With an infinite allowance it takes the settings' epochs."""
+        graph, split = decode_graph(genome, self._task), final_split(self._trials.data, self.settings)
+        steps = self.settings.final.epochs * steps_per_epoch(len(split.training), self._plan.final_batch_size)
+        job = Job(
+            graph,
+            self._recipe(graph, final=True),
+            split,
+            Allowance(steps, "steps") if math.isinf(allowance.amount) else allowance,
+        )
+        return self._train(job, genome, "final", parent)
+
+    def is_affordable(self, genome: Any) -> bool:
+        return cost_of(decode_graph(genome, self._task)).work <= self._plan.max_work
+
+    def is_spent(self) -> bool:
+        return super().is_spent() or self.is_out_of_budget()
+
+    def is_out_of_budget(self) -> bool:
+        return self._trials.budget.left() <= max(self._stop_at, self._dearest_trial)
+
+    def checkpoint(self, population: Sequence[Individual], state: SearchState) -> None:
+        survivors = self.select(population)
+        self._observer.scores(self.generation, survivors[0].score, mean_score(survivors))
+        self._trials.run.write_record(SEARCH_STATE, state)
+        self._trials.keep_weights_of(state.population)
+
+    def _train(self, job: Job, genome: GraphGenome, origin: Origin, parent: Individual | None) -> Candidate:
+        source = self._trials.candidates[parent.id] if parent else None
+        whole_layers_only = not self.settings.partial_inheritance
+        return self._trials.train(
+            job, genome, origin, self.generation, source, accuracy, whole_layers_only=whole_layers_only
+        )
+
+    def _recipe(self, graph: Graph, *, final: bool) -> Recipe:
+        partial, full, plan = self.settings.partial, self.settings.final, self._plan
+        symmetry: Symmetry = "mirror" if partial.flip else "none"
+        batch_size = plan.final_batch_size if final else partial.batch_size
+        if self.settings.recipe == "fast":
+            strength = augmentation_for(plan.final_epochs if final else 0, len(self._trials.data.labels))
+            return Recipe(batch_size, Augmentation(symmetry, **strength), muon_rate=plan.muon_rate)
+        shift = partial.padding / _reference_side(graph.input)
+        recipe = Recipe(
+            batch_size,
+            Augmentation(symmetry, shift, cutout=partial.cutout, padding="zeros"),
+            label_smoothing=0.0,
+            adam_rate=partial.learning_rate,
+            weight_decay=partial.weight_decay,
+            optimiser="adam",
+            schedule="cosine",
+        )
+        restarts = tuple(epoch / full.epochs for epoch in full.restarts)
+        return replace(recipe, adam_rate=recipe.adam_rate / full.rate_divisor, restarts=restarts) if final else recipe
+
+
+def _reference_side(shape: Shape) -> int:
+    """Padding is given in pixels at the paper's image sizes, and in proportion beyond them."""
+    return min(max(min(shape.height, shape.width), _PAPER_SIDES[0]), _PAPER_SIDES[1])

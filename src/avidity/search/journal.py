@@ -1,0 +1,52 @@
+"""The journal as a flat table."""
+
+from pathlib import Path
+from typing import Any
+
+from avidity.errors import AvidityError
+from avidity.runs.folder import RunFolder
+
+
+def journal_table(path: Path) -> list[dict[str, Any]]:
+    """Each candidate's plain fields, and its architecture in one line of text."""
+    return [
+        {
+            name: round(value, 6) if isinstance(value, float) else value
+            for name, value in line.items()
+            if not isinstance(value, dict | list)
+        }
+        | {
+            "resolution": "{height}x{width}".format(**line["architecture"]["input"]),
+            "layers": _layers(line["architecture"]),
+        }
+        for line in RunFolder.open(path).journal()
+    ]
+
+
+def genome_of(path: Path, candidate: int) -> dict[str, Any]:
+    journal = RunFolder.open(path).journal()
+    if not 0 <= candidate < len(journal):
+        raise AvidityError(f"{path} has no candidate {candidate}. Its ids run from 0 to {len(journal) - 1}.")
+    return journal[candidate]["genome"]
+
+
+def _layers(architecture: dict[str, Any]) -> str:
+    if architecture["kind"] == "graph":
+        return " | ".join(map(_node, architecture["nodes"]))
+    return " | ".join(map(_block, architecture["blocks"]))
+
+
+def _node(node: dict[str, Any]) -> str:
+    merge = f"{node['merge']}({node['skip_from']}) " if node["merge"] else ""
+    values = (
+        f"{name}={round(value, 2) if isinstance(value, float) else value}" for name, value in node["hyper_parameters"]
+    )
+    return f"{merge}{node['operation']}({' '.join(values)})"
+
+
+def _block(block: dict[str, Any]) -> str:
+    convs = [
+        f"{conv['name']}{conv['kernel']}x{conv['kernel']}({conv['outputs']})" + "/2" * (conv["stride"] == 2)
+        for conv in block["convs"]
+    ]
+    return " ".join(convs + ["pool"] * block["pool"] + [f"skip({block['skip']})"] * (block["skip"] > 0))
