@@ -18,12 +18,12 @@ from avidity.training.loop import steps_per_epoch
 from avidity.training.recipe import Recipe
 from avidity.workers.local import LocalWorker
 
-_WIDTHS = (8, 16, 24, 32, 48, 64)
+_WIDTHS = (16, 24, 32, 48, 64)
 _RESOLUTION = 32
 _SEARCH_SHARE = 0.4
 _PHASES, _GENERATIONS_A_PHASE = 5, 3
 """A typical search: the paper's best networks in the simple space had grown by four or five layers."""
-_TRIAL_STEPS, _TRIAL_BATCH, _FEWEST_TRIALS = 24, 64, 12
+_TRIAL_STEPS, _TRIAL_BATCH, _FEWEST_TRIALS = 40, 64, 12
 _TRIAL_OVERHEAD = 1.4
 _SMALLEST_POPULATION = 3
 _SMALLEST_SUBSET, _SMALLEST_VALIDATION = 5000, 1000
@@ -70,7 +70,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: S
         if searching:
             used = _scale_search(used, data, share * total / price)
         epochs = (1 - share) * total / price * _TRIAL_BATCH / len(data.labels)
-        most = min(used.final.members, settings.ensemble.max_members)
+        most = min(used.final.members, settings.ensemble.max_members, used.population if searching else len(starts))
         members = min(max(round(epochs / _MEMBER_EPOCHS), 1), most) if 0 < share < 1 else most
         epochs, max_work, search, seconds = epochs / members, _WORK_RANGE * work, share * total, None
         used = used.changed(final=used.final.changed(members=members))

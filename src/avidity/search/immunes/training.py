@@ -24,6 +24,8 @@ from avidity.training.recipe import Recipe
 from avidity.workers.job import Job
 
 _PAPER_SIDES = (28, 32)
+_TRIAL_RATE = 0.15
+"""High, so that a new layer can catch up with inherited ones within a short trial."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +111,9 @@ class TrainingArena(Arena):
         batch_size = plan.final_batch_size if final else partial.batch_size
         if self.settings.recipe == "fast":
             strength = augmentation_for(plan.final_epochs if final else 0, len(self._trials.data.labels))
-            return Recipe(batch_size, Augmentation(symmetry, **strength), muon_rate=plan.muon_rate)
+            return Recipe(
+                batch_size, Augmentation(symmetry, **strength), muon_rate=plan.muon_rate if final else _TRIAL_RATE
+            )
         shift = partial.padding / _reference_side(graph.input)
         recipe = Recipe(
             batch_size,
