@@ -7,6 +7,7 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from avidity.nets.chain import ChainNetwork
+from avidity.nets.depthwise import DepthwiseConv2d
 from avidity.nets.inheritance import inherit
 from avidity.spaces.genes import draw, express
 from avidity.spaces.macro import LAYER, decode
@@ -44,6 +45,7 @@ def trained(design, images, parent=None):
 
 @given(tasks, st.integers(0, 9999), st.lists(st.sampled_from([mutate, grow, newcomer]), max_size=5))
 def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, moves):
+    torch.manual_seed(seed)
     network = None
     for genome in (evolve(task, seed, moves[:-1]), evolve(task, seed, moves)):
         design = decode(genome, task)
@@ -57,6 +59,20 @@ def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, move
     assert logits.isfinite().all()
     assert cost.multiply_adds == counter.get_total_flops() // 2
     assert cost.parameters == sum(parameter.numel() for parameter in network.parameters())
+
+
+@given(st.integers(1, 40), st.integers(1, 5), st.integers(0, 9999))
+def test_no_strided_convolution_ends_one_pixel_wide(height, width, seed):
+    task = Task(Shape(3, height, width), 2)
+    architecture = decode(evolve(task, seed, [newcomer]), task).architecture
+    strides = [architecture.stem.stride, *(block.convs[0].stride for block in architecture.blocks)]
+    assert all(stride == 1 or shape.width > 1 for stride, shape in zip(strides, architecture.shapes(), strict=True))
+
+
+def test_a_depthwise_convolution_is_the_same_on_every_device(device):
+    layer = DepthwiseConv2d(3, 5, stride=2)
+    expected = torch.nn.functional.conv2d(IMAGES, layer.weight, None, 2, 2, groups=3).detach()
+    assert torch.allclose(layer.to(device)(IMAGES.to(device)).cpu(), expected, atol=5e-3)
 
 
 def test_the_stem_whitens():

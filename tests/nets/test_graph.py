@@ -45,6 +45,7 @@ def stepped(network, optimiser="adam"):
 
 @given(lineages, tasks, st.sampled_from(["adam", "muon"]))
 def test_any_genome_builds_inherits_trains_and_survives_json(genomes, task, optimiser):
+    torch.manual_seed(0)
     parent, graph = (decode_graph(genome, task) for genome in genomes[-2:])
     network = build_network(graph)
     assert 0 < inherit(network, build_network(parent).state_dict()) <= 1

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from avidity.nets.depthwise import DepthwiseConv2d
 from avidity.spaces.chain import Block, Chain, Stem
 
 
@@ -55,8 +56,10 @@ class ChainNetwork(nn.Module):
 def _branch(block: Block) -> nn.Sequential:
     parts: OrderedDict[str, nn.Module] = OrderedDict()
     for conv in block.convs:
-        layer = nn.Conv2d(
-            conv.inputs, conv.outputs, conv.kernel, conv.stride, conv.kernel // 2, groups=conv.groups, bias=False
+        layer = (
+            DepthwiseConv2d(conv.inputs, conv.kernel, conv.stride)
+            if conv.groups > 1
+            else nn.Conv2d(conv.inputs, conv.outputs, conv.kernel, conv.stride, conv.kernel // 2, bias=False)
         )
         # Filters of unit length, which is where the optimiser holds them.
         nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")

@@ -6,9 +6,8 @@ from collections.abc import Callable
 import torch
 from torch import Tensor, nn
 
+from avidity.nets.depthwise import DepthwiseConv2d
 from avidity.spaces.shapes import Shape
-
-_SMALLEST_SIDE_TO_HALVE = 3
 
 
 class Residual(nn.Module):
@@ -36,13 +35,12 @@ def conv(shape: Shape, kernel: int, batch_norm: bool, relu: bool) -> nn.Module:
 def dsepconv(shape: Shape, kernel: int, batch_norm: bool, relu: bool) -> nn.Module:
     """One depthwise and one pointwise convolution."""
     width = shape.channels
-    depthwise = nn.Conv2d(width, width, kernel, padding=kernel // 2, groups=width, bias=False)
-    return nn.Sequential(depthwise, _unit(width, width, 1, norm=batch_norm, relu=relu))
+    return nn.Sequential(DepthwiseConv2d(width, kernel), _unit(width, width, 1, norm=batch_norm, relu=relu))
 
 
 def pool(shape: Shape, type: str, kernel: int, multiplier: float = 1.0) -> nn.Module:
     """Halves the size. A pointwise convolution multiplies the channels."""
-    window = kernel, _halving(shape), kernel // 2
+    window = kernel, 2 if shape.can_pool else 1, kernel // 2
     pooling = nn.MaxPool2d(*window) if type == "max" else nn.AvgPool2d(*window, count_include_pad=False)
     if multiplier == 1:
         return pooling
@@ -96,10 +94,6 @@ BUILDERS: dict[str, Callable[..., nn.Module]] = {
 } | {"block_pool": pool}
 
 
-def _halving(shape: Shape) -> int:
-    return 2 if max(shape.height, shape.width) >= _SMALLEST_SIDE_TO_HALVE else 1
-
-
 def _unit(
     inputs: int, outputs: int, kernel: int | tuple[int, int], stride: int = 1, *, norm: bool = True, relu: bool = True
 ) -> nn.Module:
@@ -121,7 +115,7 @@ def _preactivated(inputs: int, outputs: int, kernel: int) -> nn.Module:
 def _resnet_frame(shape: Shape, downsample: bool) -> tuple[int, int, nn.Module]:
     if not downsample:
         return shape.channels, 1, nn.Identity()
-    width, stride = 2 * shape.channels, _halving(shape)
+    width, stride = 2 * shape.channels, 2 if shape.can_stride else 1
     return width, stride, _unit(shape.channels, width, 1, stride, relu=False)
 
 

@@ -32,7 +32,6 @@ RECIPE: Choices = {
     "dropout": (0.0, 0.1, 0.25),
 }
 
-_SMALLEST_MAP_TO_HALVE = 3
 _MOST_DOUBLINGS = 3
 
 
@@ -65,7 +64,9 @@ def decode(genome: Genome, task: Task) -> Design:
     image = task.image.shrunk_to(frame["resolution"])
     if recipe["symmetry"] == "dihedral" and not image.is_square:
         recipe["symmetry"] = "flips"
-    stem = Stem(_components(image.channels), frame["stem_stride"])
+    stem = Stem(_components(image.channels), stride=1)
+    if stem.output(image).can_stride:
+        stem = replace(stem, stride=frame["stem_stride"])
     blocks = _decode_layers(genome.layers, stem.output(image), frame["width"])
     architecture = Chain(image, stem, blocks, frame["pooling"], dropout, task.classes)
     return Design(architecture, Augmentation(**recipe), label_smoothing)
@@ -81,8 +82,8 @@ def _decode_layers(layers: tuple[Layer, ...], shape: Shape, base_width: int) -> 
         traits = express(layer.genes, LAYER)
         if traits["operation"] == "identity":
             continue
-        if max(shape.height, shape.width) < _SMALLEST_MAP_TO_HALVE:
-            traits["reduce"] = "none"
+        if traits["reduce"] != "none" and not shape.can_stride:
+            traits["reduce"] = "pool" if shape.can_pool else "none"
         halvings += traits["reduce"] != "none"
         # Width follows the stage and not the layer before, so a change leaves later layers' weights usable.
         width = base_width * 2 ** min(max(halvings - 1, 0), _MOST_DOUBLINGS) * traits["widen"]

@@ -20,6 +20,15 @@ class Shape:
     def is_square(self) -> bool:
         return self.height == self.width
 
+    @property
+    def can_pool(self) -> bool:
+        return max(self.height, self.width) >= 3
+
+    @property
+    def can_stride(self) -> bool:
+        # On processors with AMX, a strided bfloat16 convolution whose output is one pixel wide gives garbage.
+        return min(self.height, self.width) >= 3
+
     def reduced(self, stride: int) -> "Shape":
         return Shape(self.channels, -(-self.height // stride), -(-self.width // stride))
 
