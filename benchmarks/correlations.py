@@ -5,6 +5,7 @@ augmented copy, and against itself after full training. No test part is read.
 """
 
 import argparse
+import sys
 import tempfile
 import time
 from math import exp, inf
@@ -62,6 +63,9 @@ def main() -> None:
                     arena.train_in_full(parent.genome, parent, budget.allow(inf)),
                 )
                 outcomes.append((fmean(clone.score for clone in clones), grown.score, full.score))
+                print(
+                    f"depth {depth}: {parent.score:.4f}", *(f"{score:.4f}" for score in outcomes[-1]), file=sys.stderr
+                )
             results = [spearmanr([one.score for one in parents], scores) for scores in zip(*outcomes, strict=True)]
             rows.append([str(depth), *(f"{result.statistic:.2f} (p = {result.pvalue:.2g})" for result in results)])
     print(f"{this_machine(str(hardware.device))}; {vars(args)}\n")

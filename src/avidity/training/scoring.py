@@ -18,6 +18,8 @@ def predict_rows(
     """Class probabilities, on the CPU."""
     if not len(rows):
         return torch.empty(0, 0)
+    # Without gradients a larger batch fits. It keeps an accelerator busy, but would spill a CPU's cache.
+    batch_size *= 1 if hardware.device.type == "cpu" else 8
     network.eval()
     with hardware.autocast():
         votes = [vote(network, images[batch].to(hardware.dtype), [view]) for batch in rows.split(batch_size)]
