@@ -84,6 +84,13 @@ def test_arrays_unlike_the_training_images_are_refused(photo_run, tmp_path, arra
         predict(photo_run, [tmp_path / "new.npy"])
 
 
+def test_image_files_are_refused_by_a_model_of_arrays_from_zero_to_one(photos, tmp_path):
+    images, labels = stripes(30)
+    run_fit(save_npz(tmp_path / "data.npz", x_train=images / 255, y_train=labels), tmp_path / "run", steps=1)
+    with pytest.raises(AvidityError, match="Scale them"):
+        predict(tmp_path / "run", [photos / "test"])
+
+
 def test_evaluate_matches_classes_by_name_and_uses_everything_without_a_test_part(photos, photo_run, tmp_path):
     shutil.copytree(photos / "test" / "[bold]é", tmp_path / "[bold]é")
     evaluation = evaluate(photo_run, str(tmp_path))

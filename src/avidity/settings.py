@@ -136,6 +136,8 @@ class Settings(_Section):
             raise ValueError("time and steps are two kinds of budget; give only one")
         if self.strategy == "auto" and (self.preset or self.immunes != ImmunesSettings()):
             raise ValueError("presets and [immunes] do not apply to the strategy auto; add --strategy immunes")
+        if self.strategy != "auto" and self.search.share == 0:
+            raise ValueError("only the strategy auto has a network to train without a search; raise search.share")
         return self
 
 

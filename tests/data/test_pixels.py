@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 import torch
 from made import read, save_folders, save_npz, stripes
-from PIL import Image
+from PIL import Image, ImageOps
 
 from avidity.data.files import FileImages
 from avidity.data.images import Canvas
@@ -37,12 +37,21 @@ def test_grey_files_get_one_band_unless_one_file_has_colour(tmp_path):
     assert read(tmp_path).store.format.canvas.bands == 3
 
 
-def test_exif_rotation_is_applied(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(X[0])).save(tmp_path / "turned.png", exif=exif)
-    assert np.array_equal(decode(tmp_path / "turned.png"), X[0])
-    assert FileImages([tmp_path / "turned.png"]).natural_canvas().shape == (10, 14, 3)
+@pytest.mark.parametrize("suffix", ["png", "tiff", "jpg"])
+@pytest.mark.parametrize("orientation", range(1, 9))
+def test_exif_rotation_is_applied_as_pillow_does(tmp_path, suffix, orientation):
+    exif, path = Image.Exif(), tmp_path / f"turned.{suffix}"
+    exif[0x0112] = orientation
+    Image.fromarray(X[2] if orientation < 5 else X[2].swapaxes(0, 1)).save(path, exif=exif)
+    with Image.open(path) as image:
+        assert np.array_equal(decode(path), ImageOps.exif_transpose(image))
+    assert FileImages([path]).natural_canvas().shape == (10, 14, 3)
+
+
+def test_thin_lines_of_a_large_mask_survive_shrinking(tmp_path):
+    masks = np.eye(80, dtype=bool)[:9, :, None].repeat(80, axis=2)
+    path = save_npz(tmp_path / "data.npz", x_train=masks, y_train=Y[:9])
+    assert read(path, data={"max_side": 10}).store.pixels.any(axis=(1, 2, 3)).all()
 
 
 @pytest.mark.parametrize("ink", [0, 255])

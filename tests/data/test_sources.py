@@ -65,6 +65,23 @@ def test_a_class_may_be_called_train(tmp_path):
     assert read(save_folders(tmp_path, X, Y, names=("bus", "car", "train"))).classes == ("bus", "car", "train")
 
 
+def test_parts_are_known_by_a_word_in_their_names(tmp_path):
+    save_folders(tmp_path / "seg_train", X, Y)
+    save_folders(tmp_path / "seg_test", X[:6], Y[:6])
+    assert len(read(tmp_path).labels) == 30
+
+
+@pytest.mark.parametrize("names", [("a/train", "a/test", "b/train"), ("a", "b", "test")])
+def test_layouts_that_would_train_on_test_images_are_refused(tmp_path, names):
+    with pytest.raises(AvidityError, match="meant for testing"):
+        read(save_folders(tmp_path, X, Y, names))
+
+
+def test_one_colour_image_is_not_taken_for_a_stack_of_grey_ones(tmp_path):
+    np.save(tmp_path / "input.npy", X[0])
+    assert len(open_inputs([tmp_path / "input.npy"], Canvas(10, 14, 1, "uint8"))[0]) == 1
+
+
 def test_parts_beside_classes_are_refused(tmp_path):
     save_folders(tmp_path / "test", X, Y)
     with pytest.raises(AvidityError, match="parts or classes"):

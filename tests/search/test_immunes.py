@@ -10,7 +10,7 @@ from avidity.errors import AvidityError
 from avidity.fit import fit
 from avidity.inference import evaluate
 from avidity.runs.folder import FOLDS, MODEL, RunFolder, held_out_file
-from avidity.search.immunes.plan import final_split, partial_split
+from avidity.search.immunes.splits import final_split, partial_split
 from avidity.search.progress import Observer
 from avidity.search.starts import starts_from_file, starts_from_run
 from avidity.settings import resolve_settings

@@ -23,7 +23,7 @@ from avidity.training.step import EAGER_STEPS, TrainingStep
 from avidity.workers.job import Job, Outcome
 
 _WHITENING_PIXELS = 200_000
-_TIMED_STEPS = 3
+_TIMED_STEPS, _SLOW_STEP = 3, 0.25
 _PREDICTION_TO_TRAINING = 0.35
 """What predicting an image costs, as a share of training on it."""
 
@@ -73,6 +73,8 @@ class LocalWorker:
                 step(rows, 0.1)
                 self.hardware.wait()
                 times.append(time.monotonic() - started)
+                if len(times) > 1 and min(times) > _SLOW_STEP:
+                    break
         return min(times)
 
     def _build(self, architecture: Architecture, images: Tensor, rows: Tensor) -> nn.Module:

@@ -10,7 +10,8 @@ from avidity.ensemble.selection import Choice, Estimate, Panel
 from avidity.errors import AvidityError
 from avidity.search.delivery import Delivery, describe, member_allowances, sound
 from avidity.search.immunes.baselines import ALGORITHMS
-from avidity.search.immunes.plan import Plan, final_split
+from avidity.search.immunes.plan import Plan
+from avidity.search.immunes.splits import final_split
 from avidity.search.immunes.training import TrainingArena
 from avidity.search.population import Individual
 from avidity.search.progress import Observer

@@ -9,7 +9,8 @@ from typing import Any
 from avidity.nets.build import cost_of
 from avidity.runs.folder import SEARCH_STATE
 from avidity.search.immunes.arena import Arena, Birth, SearchState
-from avidity.search.immunes.plan import Plan, final_split, partial_split, partial_steps
+from avidity.search.immunes.plan import Plan
+from avidity.search.immunes.splits import final_split, partial_split, partial_steps
 from avidity.search.population import Individual, mean_score
 from avidity.search.progress import Observer
 from avidity.search.sizing import augmentation_for, task_of
@@ -124,7 +125,7 @@ class TrainingArena(Arena):
             optimiser="adam",
             schedule="cosine",
         )
-        restarts = tuple(epoch / full.epochs for epoch in full.restarts)
+        restarts = tuple(epoch / full.epochs for epoch in full.restarts if epoch < full.epochs)
         return replace(recipe, adam_rate=recipe.adam_rate / full.rate_divisor, restarts=restarts) if final else recipe
 
 
