@@ -12,9 +12,9 @@ from torch import nn
 
 from avidity.errors import AvidityError
 from avidity.nets.operations import BUILDERS
-from avidity.search.immunes.arena import Arena, Birth, SearchState, Space
+from avidity.search.immunes.arena import Arena, Birth, Space
 from avidity.search.immunes.baselines import ALGORITHMS
-from avidity.search.population import Individual
+from avidity.search.population import Individual, SearchState
 from avidity.settings import ImmunesSettings, resolve_settings
 from avidity.spaces.genes import choose, reflect
 from avidity.spaces.graph import HYPER_PARAMETERS, Value
@@ -62,7 +62,7 @@ def search(
 
 class _FunctionArena(Arena):
     def __init__(self, space: Space, settings: ImmunesSettings, score: Callable[[Any], float], seed: int) -> None:
-        super().__init__(space, settings, lambda purpose: Random(f"{seed} {purpose}"))
+        super().__init__(space, settings, lambda purpose: Random(f"{seed} {len(self.history)} {purpose}"))
         self._score = score
         self.history: list[Evaluated] = []
 

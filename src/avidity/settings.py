@@ -100,6 +100,7 @@ class ImmunesSettings(_Section):
     ga_max_rate: float = Field(0.25, gt=0)
     max_evaluations: int = Field(3000, ge=1)
     phase_generations: int | None = Field(None, ge=1)
+    wide_opening: bool = False
     stop_on_plateau: bool = False
     hold_out: bool = True
     distinct_survivors: bool = True

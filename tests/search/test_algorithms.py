@@ -11,7 +11,7 @@ from avidity.errors import AvidityError
 from avidity.research import choose, reflect, search
 
 STRATEGIES = ["immunes", "ga", "random"]
-LITERAL = {"novel_offspring": False, "distinct_survivors": False, "stop_on_plateau": True}
+LITERAL = {"novel_offspring": False, "distinct_survivors": False, "stop_on_plateau": True, "wide_opening": True}
 
 
 class Digits:
@@ -60,7 +60,7 @@ def test_a_flat_score_walks_through_figure_two_and_stops():
     history = search(Digits(), lambda genome: 0.5, 9999, **LITERAL)
     phases = [(origin, len(list(group))) for origin, group in groupby(one.origin for one in history)]
     phase = [("clone", 36), ("newcomer", 1), ("clone", 39), ("newcomer", 1), ("growth", 39)]
-    assert phases == [("founder", 12), ("growth", 36), *phase, *phase]
+    assert phases == [("founder", 12), ("growth", 36), ("clone", 144), *phase[1:], *phase]
 
 
 def test_clones_mutate_by_their_parents_affinity_and_newcomers_match_the_mean_depth():

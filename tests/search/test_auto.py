@@ -4,7 +4,7 @@ from made import run_fit, save_npz, stripes
 from pydantic import TypeAdapter
 
 from avidity.runs.folder import FOLDS, SEARCH_STATE, RunFolder, held_out_file
-from avidity.search.auto.clonal import SearchState
+from avidity.search.population import SearchState
 from avidity.search.trials import Candidate
 
 

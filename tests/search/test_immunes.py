@@ -26,7 +26,7 @@ class Notes(Observer):
 
 def run_fit(data, out, starts=None, **options):
     settings, notes = resolve_settings(None, starts and starts.settings, **{"device": "cpu"} | options), Notes()
-    summary = fit(data, out, settings, notes, time.monotonic(), starts.genomes if starts else ())
+    summary = fit(data, out, settings, notes, time.monotonic(), starts.genomes(settings) if starts else ())
     return summary, RunFolder.open(out), notes.text
 
 
@@ -106,7 +106,8 @@ def test_a_preset_without_a_budget_runs_to_the_papers_stopping_rule(data, tmp_pa
     summary, run, notes = run_fit(data, tmp_path, preset="immunes-fashion-mnist", immunes=small, device=device)
     *searched, _, last = run.journal()
     assert (summary.search_stopped_by, summary.expected_accuracy) == ("plateau", None)
-    assert "roughly" in notes
+    assert "stopping rule: roughly" in notes
+    assert "Infinity" not in (tmp_path / "run.json").read_text()
     assert run.manifest()["plan"]["scaled"] == {}
     assert {line["steps"] for line in searched} <= {4 * epochs for epochs in range(3, 16)}
     assert min(line["steps"] for line in searched) < 4 * 15
@@ -128,18 +129,26 @@ def test_a_search_alone_then_transfer_then_searching_on(data, other_data, tmp_pa
         return line["genome"].get("nodes") or line["genome"]["layers"]
 
     members = [first.journal()[member["candidate"]] for member in first.read_record(MODEL, dict)["members"]]
-    summary, moved, _ = run_fit(
-        other_data, tmp_path / "moved", starts_from_run(first.path, whole_population=False), steps=45
-    )
+    summary, moved, _ = run_fit(other_data, tmp_path / "moved", starts_from_run(first.path), steps=45)
     assert (summary.classes, summary.generations) == ((0, 1), 0)
     assert [layers(line) for line in moved.journal()] == [layers(line) for line in members]
     assert {line["inherited"] for line in moved.journal()} == {0}
 
-    starts = starts_from_run(first.path, whole_population=True)
+    starts = starts_from_run(first.path)
     summary, onward, _ = run_fit(other_data, tmp_path / "onward", starts, steps=120, search={"keep_searching": True})
     assert summary.generations > 1
     assert layers(onward.journal()[0]) in [layers(line) for line in first.journal()]
     assert onward.manifest()["settings"]["strategy"] == strategy
+
+
+def test_transfer_takes_a_new_resolution_but_not_another_space(data, other_data, tmp_path):
+    starts = starts_from_run(run_fit(data, tmp_path / "first", strategy="immunes", steps=30)[1].path)
+    _, moved, _ = run_fit(
+        other_data, tmp_path / "moved", starts, steps=9, immunes={"resolution": 32}, ensemble={"max_members": 1}
+    )
+    assert [line["architecture"]["input"] for line in moved.journal()] == [{"channels": 3, "height": 10, "width": 14}]
+    with pytest.raises(AvidityError, match="other operations"):
+        run_fit(data, tmp_path / "on", starts, steps=9, preset="immunes-cifar10", search={"keep_searching": True})
 
 
 def test_the_same_seed_and_steps_give_the_same_weights(data, tmp_path, device):
@@ -164,4 +173,4 @@ def test_a_broken_genome_file_is_explained(tmp_path, genome):
 
 def test_genomes_of_another_strategy_are_refused(data, photo_run, tmp_path):
     with pytest.raises(AvidityError, match="Leave out --strategy"):
-        run_fit(data, tmp_path, starts_from_run(photo_run, whole_population=False), strategy="ga", steps=10)
+        run_fit(data, tmp_path, starts_from_run(photo_run), strategy="ga", steps=10)

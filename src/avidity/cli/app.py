@@ -80,12 +80,12 @@ def fit(
 
     load_plugins(plugin)
     starts = starts_from_file(genome) if genome else Starts()
-    starts = starts_from_run(from_run, whole_population=keep_searching) if from_run else starts
+    starts = starts_from_run(from_run) if from_run else starts
     search = ({"keep_searching": True} if keep_searching else {}) | ({"final_training": False} if search_only else {})
     options = {"time": time, "steps": steps, "seed": seed, "device": device, "strategy": strategy, "preset": preset}
     settings = resolve_settings(config, starts.settings, search=search or None, **options)
     with watching(_STARTED, settings.time) as observer:
-        summary = fit(data, out, settings, observer, _STARTED, starts.genomes)
+        summary = fit(data, out, settings, observer, _STARTED, starts.genomes(settings))
     output.print_summary(summary, as_json)
 
 

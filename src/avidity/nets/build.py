@@ -11,9 +11,10 @@ from avidity.spaces.graph import Graph
 from avidity.spaces.shapes import Cost
 
 Architecture = Annotated[Chain | Graph, Field(discriminator="kind")]
+Network = ChainNetwork | GraphNetwork
 
 
-def build_network(architecture: Architecture) -> ChainNetwork | GraphNetwork:
+def build_network(architecture: Architecture) -> Network:
     return ChainNetwork(architecture) if isinstance(architecture, Chain) else GraphNetwork(architecture)
 
 

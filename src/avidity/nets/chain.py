@@ -43,14 +43,14 @@ class ChainNetwork(nn.Module):
         self.blocks = nn.ModuleDict({block.name: _branch(block) for block in architecture.blocks})
         self.pool = (nn.MaxPool2d if architecture.pooling == "max" else nn.AvgPool2d)((last.height, last.width))
         self.dropout = nn.Dropout(architecture.dropout)
-        self.head = nn.Linear(last.channels, architecture.classes)
+        self.classifier = nn.Linear(last.channels, architecture.classes)
 
     def forward(self, images: Tensor) -> Tensor:
         maps = [self.stem(images)]
         for block, branch in zip(self.architecture.blocks, self.blocks.values(), strict=True):
             output = branch(maps[-1])
             maps.append((output + maps[-block.skip] if block.skip else output).relu_())
-        return self.head(self.dropout(self.pool(maps[-1]).flatten(1)))
+        return self.classifier(self.dropout(self.pool(maps[-1]).flatten(1)))
 
 
 def _branch(block: Block) -> nn.Sequential:

@@ -10,7 +10,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from avidity.errors import AvidityError
-from avidity.nets.operations import BUILDERS
+from avidity.nets.operations import BUILDERS, BUILT_IN
 from avidity.spaces.graph import Graph, Node, choices_of
 from avidity.spaces.shapes import Cost, Shape
 
@@ -43,12 +43,14 @@ class GraphNetwork(nn.Module):
         )
         self._last_size = last.height, last.width
         features = 2 * last.channels
-        self.head = nn.Sequential(
-            nn.BatchNorm1d(features), nn.Dropout(_DROPOUT), nn.Linear(features, architecture.classes)
-        )
-        for module in self.modules():
-            if isinstance(module, nn.Conv2d):
-                nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
+        self.head = nn.Sequential(nn.BatchNorm1d(features), nn.Dropout(_DROPOUT))
+        self.classifier = nn.Linear(features, architecture.classes)
+        # A user's operation keeps the initialisation that it came with.
+        layers = zip(architecture.nodes, self.nodes.values(), strict=True)
+        for layer in (self.stem, *(layer for node, layer in layers if node.operation in BUILT_IN)):
+            for module in layer.modules():
+                if isinstance(module, nn.Conv2d):
+                    nn.init.kaiming_normal_(module.weight, nonlinearity="relu")
 
     def forward(self, images: Tensor) -> Tensor:
         maps = [self.stem(images)]
@@ -56,7 +58,7 @@ class GraphNetwork(nn.Module):
             maps.append(operation(maps[-1] if node.skip_from is None else _merge(maps[-1], maps[node.skip_from], node)))
         pooled = F.avg_pool2d(maps[-1], self._last_size), F.max_pool2d(maps[-1], self._last_size)
         # Interleaved, so that a channel's features keep their place when the width changes.
-        return self.head(torch.stack(pooled, 2).flatten(1))
+        return self.classifier(self.head(torch.stack(pooled, 2).flatten(1)))
 
 
 def graph_cost(graph: Graph) -> Cost:
@@ -73,7 +75,7 @@ def graph_cost(graph: Graph) -> Cost:
 def unchanged_weights(parent: Graph, child: Graph, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
     """The paper's rule: the parent's weights of those layers whose operation and input width the child shares."""
     theirs, ours = _sites(parent), _sites(child)
-    kept = ["stem."] + ["head."] * (theirs[-1].output.channels == ours[-1].output.channels)
+    kept = ["stem."] + ["head.", "classifier."] * (theirs[-1].output.channels == ours[-1].output.channels)
     for index, (old, new, was, now) in enumerate(zip(parent.nodes, child.nodes, theirs, ours, strict=False)):
         if _unwired(old) == _unwired(new) and was.input.channels == now.input.channels:
             kept.append(f"nodes.{_name(index, new)}.")

@@ -92,6 +92,7 @@ BUILDERS: dict[str, Callable[..., nn.Module]] = {
         *(densenet, densenet_bottleneck, inception_resnet_a, inception_resnet_b),
     )
 } | {"block_pool": pool}
+BUILT_IN = frozenset(BUILDERS)
 
 
 def _unit(

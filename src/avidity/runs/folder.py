@@ -120,4 +120,4 @@ class RunFolder:
 
 
 def _plain(record: Any) -> Any:
-    return TypeAdapter(Any).dump_python(record)
+    return TypeAdapter(Any).dump_python(record, mode="json")

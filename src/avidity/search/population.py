@@ -1,8 +1,11 @@
 """Selection, and the little that it needs to know of a candidate."""
 
 from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass
 from statistics import fmean
 from typing import Any, Protocol, TypeVar
+
+from avidity.training.patience import Patience
 
 
 class Individual(Protocol):
@@ -14,6 +17,17 @@ class Individual(Protocol):
     def score(self) -> float: ...
     @property
     def parameters(self) -> int: ...
+
+
+@dataclass(frozen=True)
+class SearchState:
+    """Where a search stands after a generation. The journal and the survivors' weights hold the rest."""
+
+    generation: int
+    population: tuple[int, ...]
+    """Journal ids, best first."""
+    inner: Patience | None = None
+    outer: Patience | None = None
 
 
 One = TypeVar("One", bound=Individual)

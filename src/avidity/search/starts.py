@@ -1,6 +1,7 @@
 """Genomes to start from: an earlier run's (ImmuNES's secondary response, section IV-E), or one from a file."""
 
 import json
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -9,32 +10,41 @@ from pydantic import TypeAdapter
 
 from avidity.errors import AvidityError
 from avidity.runs.folder import MODEL, SEARCH_STATE, RunFolder
+from avidity.search.population import SearchState
 from avidity.search.trials import AnyGenome
+from avidity.settings import Settings
 from avidity.spaces.genes import Choices, Genes
-from avidity.spaces.graph import GraphGenome, choices_of
+from avidity.spaces.graph import OPERATIONS, GraphGenome, choices_of
 from avidity.spaces.macro import FRAME, LAYER, RECIPE
 
 
 @dataclass(frozen=True)
 class Starts:
-    genomes: tuple[AnyGenome, ...] = ()
+    members: tuple[AnyGenome, ...] = ()
+    population: tuple[AnyGenome, ...] = ()
+    """The last one, where there was a search."""
     settings: dict[str, Any] = field(default_factory=dict)
     """What the new run takes over unless it is told otherwise."""
 
+    def genomes(self, settings: Settings) -> tuple[AnyGenome, ...]:
+        return self.population if settings.search.keep_searching and self.population else self.members
 
-def starts_from_run(path: Path, *, whole_population: bool) -> Starts:
-    """The members' genomes or, in order to search on, the last population's."""
+
+def starts_from_run(path: Path) -> Starts:
     run = RunFolder.open(path)
-    if whole_population and run.has(SEARCH_STATE):
-        ids = run.read_record(SEARCH_STATE, dict[str, Any])["population"]
-    elif run.has(MODEL):
-        ids = [member["candidate"] for member in run.read_record(MODEL, dict[str, Any])["members"]]
-    else:
+    if not run.has(MODEL):
         raise AvidityError(f"{path} has no model, because its fit has not finished. Use a finished run for --from.")
     journal, settings = run.journal(), run.manifest()["settings"]
-    distinct = {json.dumps(journal[one]["genome"]): journal[one]["genome"] for one in ids}
-    genomes = tuple(_parse(genome, path) for genome in distinct.values())
-    return Starts(genomes, {name: settings[name] for name in ("strategy", "immunes")})
+
+    def genomes(ids: Iterable[int]) -> tuple[AnyGenome, ...]:
+        distinct = {json.dumps(journal[one]["genome"]): journal[one]["genome"] for one in ids}
+        return tuple(_parse(genome, path) for genome in distinct.values())
+
+    members = genomes(member["candidate"] for member in run.read_record(MODEL, dict[str, Any])["members"])
+    population = genomes(run.read_record(SEARCH_STATE, SearchState).population if run.has(SEARCH_STATE) else ())
+    # The genomes hold the width and resolution that were really used.
+    immunes = settings["immunes"] | {"stem_width": None, "resolution": None}
+    return Starts(members, population, {"strategy": settings["strategy"], "immunes": immunes})
 
 
 def starts_from_file(path: Path) -> Starts:
@@ -42,7 +52,11 @@ def starts_from_file(path: Path) -> Starts:
         genome = _parse(json.loads(path.read_bytes()), path)
     except (OSError, ValueError) as error:
         raise AvidityError(f"Cannot read {path} ({error}). Save one with 'avidity journal RUN --genome ID'.") from None
-    return Starts((genome,), {"strategy": "immunes" if isinstance(genome, GraphGenome) else "auto"})
+    if not isinstance(genome, GraphGenome):
+        return Starts((genome,))
+    space = "block" if genome.operations[0] in OPERATIONS["block"] else "simple"
+    immunes = {"space": space, "extra_operations": genome.operations[len(OPERATIONS[space]) :]}
+    return Starts((genome,), settings={"strategy": "immunes", "immunes": immunes})
 
 
 def _parse(value: Any, origin: Path) -> AnyGenome:
@@ -63,7 +77,7 @@ def _is_whole(genome: AnyGenome) -> bool:
         needed = max((len(choices_of(operation)) for operation in genome.operations), default=0)
         genes = [(n.has_skip, n.source, n.merge, n.operation, *n.hyper_parameters) for n in genome.nodes]
         has_frame = bool(genome.operations and genes) and min(genome.stem_width, genome.resolution) >= 2
-        return has_frame and all(len(node) >= 4 + needed and 0 <= min(node) <= max(node) <= 1 for node in genes)
+        return has_frame and all(len(node) >= 4 + needed and all(0 <= gene <= 1 for gene in node) for node in genes)
     groups: list[tuple[Genes, Choices]] = [(genome.frame, FRAME), (genome.recipe, RECIPE)]
     groups += [(layer.genes, LAYER) for layer in genome.layers]
     has_layers = 0 < len({layer.key for layer in genome.layers}) == len(genome.layers)

@@ -25,6 +25,8 @@ class Recipe:
     schedule: Literal["linear", "cosine"] = "linear"
     restarts: tuple[float, ...] = ()
     """The shares of training after which the schedule begins again."""
+    he_initialised_head: bool = False
+    """Otherwise PyTorch's smaller default."""
 
     def rate_factor(self, done: float) -> float:
         """The share of the peak rates to use when `done` of the training, from 0 to 1, is over."""

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor, nn
 
 from avidity.data.training_set import TrainingSet
-from avidity.nets.build import Architecture, build_network
+from avidity.nets.build import Architecture, Network, build_network
 from avidity.nets.chain import ChainNetwork
 from avidity.nets.inheritance import inherit
 from avidity.spaces.augmentation import View
@@ -45,6 +45,8 @@ class LocalWorker:
 
         with self._seeded(job.seed):
             network = self._build(job.architecture, images, rows)
+            if job.recipe.he_initialised_head:
+                nn.init.kaiming_normal_(network.classifier.weight)
             inherited = inherit(network, job.parent_weights) if job.parent_weights else 0.0
             stopper = None
             if job.early_stopping:
@@ -77,7 +79,7 @@ class LocalWorker:
                     break
         return min(times)
 
-    def _build(self, architecture: Architecture, images: Tensor, rows: Tensor) -> nn.Module:
+    def _build(self, architecture: Architecture, images: Tensor, rows: Tensor) -> Network:
         network = build_network(architecture).to(self.hardware.device)
         if isinstance(network, ChainNetwork):
             network.stem.fit(images[rows[:: 1 + len(rows) * images[0, 0].numel() // _WHITENING_PIXELS]])

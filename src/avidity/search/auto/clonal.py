@@ -4,12 +4,11 @@ All of it happens on one fold, because scores on different folds differ more by 
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
 from functools import partial
 
 from avidity.runs.folder import SEARCH_STATE
 from avidity.search.auto.nursery import Nursery, Seedling
-from avidity.search.population import mean_score, select_best
+from avidity.search.population import SearchState, mean_score, select_best
 from avidity.search.progress import Observer
 from avidity.search.trials import Candidate, Origin
 from avidity.settings import SearchSettings
@@ -21,15 +20,6 @@ _GROWTH_PERIOD = 3
 _COST_RANGE = (0.8, 1.3)
 """Against the founder. Short trials flatter cheap networks, and the plan cannot train dear ones in full."""
 _DRAWS = 100
-
-
-@dataclass(frozen=True)
-class SearchState:
-    """With the journal and the survivors' weights, all that the search needs in order to go on."""
-
-    generation: int
-    population: tuple[int, ...]
-    """Journal ids, best first."""
 
 
 def search(

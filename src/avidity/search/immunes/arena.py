@@ -2,12 +2,11 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from dataclasses import dataclass
 from functools import partial
 from random import Random
 from typing import Any, Literal, Protocol
 
-from avidity.search.population import Individual, select_best
+from avidity.search.population import Individual, SearchState, select_best
 from avidity.settings import ImmunesSettings
 from avidity.training.patience import Patience
 
@@ -32,16 +31,6 @@ class Space(Protocol):
 
     def express(self, genome: Any) -> Hashable:
         """What the genome stands for. Genomes that differ only within their genes' bins give equal values."""
-
-
-@dataclass(frozen=True)
-class SearchState:
-    """With the journal and the survivors' weights, all that a search needs in order to go on."""
-
-    generation: int
-    population: tuple[int, ...]
-    inner: Patience | None = None
-    outer: Patience | None = None
 
 
 class Arena(ABC):

@@ -27,20 +27,23 @@ def search(arena: Arena, starts: Sequence[Any] = (), generation: Generation = cl
     settings = arena.settings
     pop = arena.founders(starts)
     pop += arena.random_architectures([settings.initial_layers] * (settings.population - len(pop)), "founder")
-    pop = arena.select(pop + arena.augmented_copies(pop))
-    arena.end_generation(pop)
+    if not pop:
+        return []
+    opening = pop + arena.augmented_copies(pop)
+    pop = arena.select(opening)
+    newcomers = [one for one in opening if one not in pop] if settings.wide_opening else []
+    arena.end_generation(pop + newcomers)
 
     outer = Patience(settings.patience, settings.threshold).after(mean_score(pop))
     while not arena.is_spent() and not (outer.is_over and settings.stop_on_plateau):
         inner = Patience(settings.patience, settings.threshold).after(mean_score(pop))
-        newcomers: list[Individual] = []
         last_generation, evaluations = arena.generation + (settings.phase_generations or math.inf), arena.evaluations
         while not arena.is_spent() and not inner.is_over and arena.generation < last_generation:
             pop, newcomers = generation(arena, pop + newcomers)
             inner = inner.after(mean_score(pop))
             arena.end_generation(pop + newcomers, inner, outer)
 
-        pop = arena.select(pop + newcomers + arena.augmented_copies(pop + newcomers))
+        pop, newcomers = arena.select(pop + newcomers + arena.augmented_copies(pop + newcomers)), []
         outer = outer.after(mean_score(pop))
         arena.end_generation(pop, inner, outer)
         if arena.evaluations == evaluations:

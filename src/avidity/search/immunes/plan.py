@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any
 
 from avidity.data.training_set import TrainingSet
+from avidity.errors import AvidityError
 from avidity.search.immunes.scaling import (
     TRIAL_BATCH,
     TRIAL_OVERHEAD,
@@ -54,21 +55,32 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: S
     plan = _unscaled(worker.data, settings, tuple(starts))
     share = 1.0 if not settings.search.final_training else (settings.search.share or _SEARCH_SHARE) * bool(plan.search)
     if math.isinf(budget.amount):
-        return replace(plan, estimated_seconds=_estimate(worker, plan, share))
+        return replace(plan, estimated_seconds=_estimate(worker, plan, share, stops_early=stops_on_plateau(settings)))
     return _scaled(plan, worker, budget, settings, share)
+
+
+def stops_on_plateau(settings: Settings) -> bool:
+    return settings.immunes.stop_on_plateau and settings.strategy != "random"
 
 
 def _unscaled(data: TrainingSet, settings: Settings, starts: tuple[GraphGenome, ...]) -> Plan:
     asked, image = settings.immunes, task_of(data).image
     native = math.ceil(math.sqrt(image.height * image.width))
-    if starts:
-        template = replace(starts[0], nodes=())
-    else:
-        operations = OPERATIONS[asked.space] + asked.extra_operations
-        template = GraphGenome(
-            operations, asked.stem_width or STEM_WIDTHS[asked.space], min(asked.resolution or native, native)
+    operations, searching = (
+        OPERATIONS[asked.space] + asked.extra_operations,
+        not starts or settings.search.keep_searching,
+    )
+    if starts and searching and starts[0].operations != operations:
+        raise AvidityError(
+            f"These genomes are made of {', '.join(starts[0].operations)}, and cannot be searched on with other "
+            "operations. Leave out the preset, immunes.space or immunes.extra_operations."
         )
-    searching = not starts or settings.search.keep_searching
+    frame = {name: value for name in ("stem_width", "resolution") if (value := getattr(asked, name))}
+    starts = tuple(replace(start, **frame) for start in starts)
+    template = replace(
+        starts[0] if starts else GraphGenome(operations, STEM_WIDTHS[asked.space], native), nodes=(), **frame
+    )
+    template = replace(template, resolution=min(template.resolution, native))
     members = min(asked.final.members, asked.population) if searching else len(starts)
     return Plan(
         settings=_framed(asked, template).changed(final=asked.final.changed(members=members)),
@@ -89,11 +101,14 @@ def _scaled(plan: Plan, worker: LocalWorker, budget: Budget, settings: Settings,
     else:
         scale = widest_worthwhile(worker, budget, plan.template, asked)
     used, total = _framed(asked, scale.template), max(budget.left(), scale.price)
-    epochs, members = (1 - share) * total / scale.price * TRIAL_BATCH / images, asked.final.members
+    epochs, members = (
+        (1 - share) * total / scale.price * TRIAL_BATCH / images,
+        min(asked.final.members, settings.ensemble.max_members),
+    )
     if share:
         used = scale_search(used, worker.data, share * total / scale.price)
         affordable = max(round(epochs / _MEMBER_EPOCHS), 1) if share < 1 else members
-        members = min(members, affordable, used.population, settings.ensemble.max_members)
+        members = min(members, affordable, used.population)
     used, epochs = used.changed(final=used.final.changed(members=members)), epochs / members
     is_free = used.recipe == "fast" and budget.unit == "seconds"
     batch_size = batch_size_for(epochs * images, images) if is_free else used.partial.batch_size
@@ -114,12 +129,13 @@ def _framed(settings: ImmunesSettings, template: GraphGenome) -> ImmunesSettings
     return settings.changed(stem_width=template.stem_width, resolution=template.resolution)
 
 
-def _estimate(worker: LocalWorker, plan: Plan, share: float) -> float:
+def _estimate(worker: LocalWorker, plan: Plan, share: float, *, stops_early: bool) -> float:
     """Seconds for a typical search whose trials stop halfway, and for final training."""
     settings, data = plan.settings, worker.data
     graph = typical_network(data, plan.starts or halfway_genomes(plan.template, settings))
     recipe = Recipe(settings.partial.batch_size, optimiser="muon" if settings.recipe == "fast" else "adam")
-    search = TRIAL_OVERHEAD * typical_evaluations(settings) * partial_steps(partial_split(data, settings), settings) / 2
+    evaluations = typical_evaluations(settings) if stops_early else settings.max_evaluations
+    search = TRIAL_OVERHEAD * evaluations * partial_steps(partial_split(data, settings), settings) / 2
     final = settings.final.members * settings.final.epochs * len(data.labels) / recipe.batch_size
     return worker.seconds_per_step(graph, recipe) * (search * (share > 0) + final * (share < 1))
 

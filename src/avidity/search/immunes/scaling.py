@@ -1,18 +1,18 @@
 """Shrinks the networks and the search until they fit a budget."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any
 
-from avidity.data.folds import stratified_order
-from avidity.data.training_set import Split, TrainingSet
-from avidity.errors import AvidityError
+from avidity.data.training_set import TrainingSet
 from avidity.nets.build import cost_of
-from avidity.search.sizing import batch_size_for, images_deserved, muon_rate_for, task_of
-from avidity.settings import ImmunesSettings, Settings
-from avidity.spaces.graph import OPERATIONS, STEMfrom avidity.search.immunes.splits import final_split
+from avidity.search.immunes.splits import final_split
+from avidity.search.sizing import images_deserved, task_of
+from avidity.settings import ImmunesSettings
+from avidity.spaces.graph import Graph, GraphGenome, add_nodes, decode_graph
+from avidity.training.budget import Budget
+from avidity.training.recipe import Recipe
+from avidity.workers.local import LocalWorker
 
 TRIAL_BATCH = 64
 TRIAL_OVERHEAD = 1.4
@@ -62,7 +62,9 @@ def widest_worthwhile(worker: LocalWorker, budget: Budget, template: GraphGenome
 
     widths = [width for width in _WIDTHS if width < template.stem_width] + [template.stem_width]
     resolution = min(template.resolution, _RESOLUTION)
-    narrowest, *others = (halfway_genomes(replace(template, stem_width=w, resolution=resolution), settings) for w in widths)
+    narrowest, *others = (
+        halfway_genomes(replace(template, stem_width=w, resolution=resolution), settings) for w in widths
+    )
     best = measure_scale(worker, budget, narrowest)
     for genomes in others:
         # A wider network is no faster, so one that fails at the last price need not be timed.
@@ -84,7 +86,8 @@ def scale_search(settings: ImmunesSettings, data: TrainingSet, steps: float) -> 
     if room < 0.99:
         population = min(max(round(room * settings.population), _SMALLEST_POPULATION), settings.population)
         # Clones keep gaining from their longer training, so a short search would never stall, and never grow.
-        settings = settings.changed(population=population, phase_generations=settings.patience)
+        generations = min(settings.phase_generations or settings.patience, settings.patience)
+        settings = settings.changed(population=population, phase_generations=generations, wide_opening=False)
         for brood in ("clones", "augmented_clones"):
             while getattr(settings, brood) > 1 and typical_evaluations(settings) > 1.2 * steps / trial_steps:
                 settings = settings.changed(**{brood: getattr(settings, brood) - 1})
@@ -98,7 +101,9 @@ def scale_search(settings: ImmunesSettings, data: TrainingSet, steps: float) -> 
         validation_share=round(validation, 4) or validation,
         training_share=round(training, 4),
         max_epochs=round(epochs, 3) or epochs,
-        batch_size=partial.batch_size if epochs >= 1 and images >= _SMALLEST_SUBSET else TRIAL_BATCH,
+        batch_size=partial.batch_size
+        if epochs >= 1 and images >= _SMALLEST_SUBSET
+        else min(partial.batch_size, TRIAL_BATCH),
     )
     return settings.changed(partial=partial)
 
@@ -108,5 +113,3 @@ def typical_evaluations(settings: ImmunesSettings) -> int:
     generations = settings.phase_generations or _GENERATIONS_A_PHASE
     phase = generations * (breeders * settings.clones + settings.insertions) + breeders * settings.augmented_clones
     return min(settings.population * (1 + settings.augmented_clones) + _PHASES * phase, settings.max_evaluations)
-
-

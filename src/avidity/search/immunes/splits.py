@@ -1,18 +1,13 @@
 """Which images partial and final training use."""
 
-import math
-from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from random import Random
-from typing import Any
-
 from avidity.data.folds import stratified_order
 from avidity.data.training_set import Split, TrainingSet
 from avidity.errors import AvidityError
-from avidity.nets.build import cost_of
-from avidity.search.sizing import batch_size_for, images_deserved, muon_rate_for, task_of
-from avidity.settings import ImmunesSettings, Settings
-from avidity.spaces.graph import OPERATIONS, STEMdef final_split(data: TrainingSet, settings: ImmunesSettings) -> Split:
+from avidity.settings import ImmunesSettings
+from avidity.training.loop import steps_per_epoch
+
+
+def final_split(data: TrainingSet, settings: ImmunesSettings) -> Split:
     return data.split(0 if settings.hold_out or data.has_validation_part else None)
 
 
@@ -31,5 +26,3 @@ def partial_steps(split: Split, settings: ImmunesSettings) -> int:
     return max(
         1, round(settings.partial.max_epochs * steps_per_epoch(len(split.training), settings.partial.batch_size))
     )
-
-

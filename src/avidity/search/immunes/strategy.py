@@ -10,7 +10,7 @@ from avidity.ensemble.selection import Choice, Estimate, Panel
 from avidity.errors import AvidityError
 from avidity.search.delivery import Delivery, describe, member_allowances, sound
 from avidity.search.immunes.baselines import ALGORITHMS
-from avidity.search.immunes.plan import Plan
+from avidity.search.immunes.plan import Plan, stops_on_plateau
 from avidity.search.immunes.splits import final_split
 from avidity.search.immunes.training import TrainingArena
 from avidity.search.population import Individual
@@ -26,8 +26,9 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
             "Scaled to the budget: " + ", ".join(f"{k} {a} to {b}" for k, (a, b) in plan.scaled.items()) + "."
         )
     if plan.estimated_seconds:
+        end = "the paper's stopping rule" if stops_on_plateau(settings) else "immunes.max_evaluations"
         observer.note(
-            f"There is no time limit, so this runs to the paper's stopping rule: roughly "
+            f"There is no time limit, so this runs to {end if plan.search else 'its last epoch'}: roughly "
             f"{_duration(plan.estimated_seconds)} here, and several times that if the networks grow large."
         )
     arena, stopped_by = TrainingArena(trials, plan, observer), None

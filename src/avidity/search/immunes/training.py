@@ -8,10 +8,10 @@ from typing import Any
 
 from avidity.nets.build import cost_of
 from avidity.runs.folder import SEARCH_STATE
-from avidity.search.immunes.arena import Arena, Birth, SearchState
+from avidity.search.immunes.arena import Arena, Birth
 from avidity.search.immunes.plan import Plan
 from avidity.search.immunes.splits import final_split, partial_split, partial_steps
-from avidity.search.population import Individual, mean_score
+from avidity.search.population import Individual, SearchState, mean_score
 from avidity.search.progress import Observer
 from avidity.search.sizing import augmentation_for, task_of
 from avidity.search.trials import Candidate, Origin, Trials, accuracy
@@ -124,6 +124,7 @@ class TrainingArena(Arena):
             weight_decay=partial.weight_decay,
             optimiser="adam",
             schedule="cosine",
+            he_initialised_head=True,
         )
         restarts = tuple(epoch / full.epochs for epoch in full.restarts if epoch < full.epochs)
         return replace(recipe, adam_rate=recipe.adam_rate / full.rate_divisor, restarts=restarts) if final else recipe
