@@ -82,6 +82,21 @@ def test_one_colour_image_is_not_taken_for_a_stack_of_grey_ones(tmp_path):
     assert len(open_inputs([tmp_path / "input.npy"], Canvas(10, 14, 1, "uint8"))[0]) == 1
 
 
+@pytest.mark.parametrize(
+    ("name", "message"), [("flat.npy", r"Reshape it to \(30, 10, 14, -1\)"), ("a.npz", "evaluate")]
+)
+def test_flattened_images_and_archives_are_no_input(tmp_path, name, message):
+    with (tmp_path / name).open("wb") as file:
+        np.save(file, X.reshape(30, -1))
+    with pytest.raises(AvidityError, match=message):
+        open_inputs([tmp_path / name], Canvas(10, 14, 3, "uint8"))
+
+
+def test_an_empty_class_folder_is_mentioned(tmp_path):
+    (tmp_path / "orchid").mkdir()
+    assert "orchid" in read(save_folders(tmp_path, X, Y)).notes[0]
+
+
 def test_parts_beside_classes_are_refused(tmp_path):
     save_folders(tmp_path / "test", X, Y)
     with pytest.raises(AvidityError, match="parts or classes"):

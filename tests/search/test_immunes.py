@@ -90,7 +90,7 @@ def test_a_scaled_search_delivers_a_vote_weighted_by_affinity(data, tmp_path, de
     assert (summary.steps, summary.search_stopped_by, summary.members) == (300, "budget", 2)
     assert evaluate(tmp_path, data, device).accuracy > 0.9 < summary.expected_accuracy
     assert run.manifest()["plan"]["scaled"]["population"] == [12, 3]
-    assert "population 12 to 3" in notes
+    assert "population 3 (from 12)" in notes
 
     finalists = [journal[member["candidate"]] for member in members]
     affinities = np.array([journal[finalist["parent"]]["score"] for finalist in finalists])

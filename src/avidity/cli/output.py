@@ -45,6 +45,7 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
         print_json(asdict(summary))
         return
+    print(f"Read {summary.images:,} images of {len(summary.classes)} classes.")
     print(
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
         f"from {summary.candidates} candidate(s) in {summary.seconds:.0f}s on {summary.device}."

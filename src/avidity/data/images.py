@@ -60,6 +60,7 @@ class Images(Protocol):
 class LabelledImages:
     images: Images
     labels: Sequence[Label]
+    notes: tuple[str, ...] = ()
 
 
 def as_tensor(pixels: Pixels) -> Tensor:

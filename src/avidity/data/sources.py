@@ -51,6 +51,8 @@ def open_inputs(inputs: Sequence[Path], canvas: Canvas) -> list[Images]:
     for path in inputs:
         if not path.exists():
             raise AvidityError(f"{path} does not exist. INPUT is an image file, a folder of them or an .npy array.")
+        if path.suffix.lower() == ".npz":
+            raise AvidityError(f"predict takes no .npz. Score {path} with evaluate, or save its images as an .npy.")
         found = find_images(path) if path.is_dir() else [path]
         if not found:
             raise AvidityError(f"There are no image files in {path}. Name a folder that has some, or an .npy array.")
@@ -82,6 +84,16 @@ def _digits() -> LabelledImages:
 def _npy(path: Path, canvas: Canvas) -> ArrayImages:
     with _reading(path, "Save a numeric array with numpy.save."):
         array = np.lib.format.open_memmap(path, mode="r")
+    flat_sizes = {canvas.height * canvas.width * bands for bands in (1, canvas.bands)} - {canvas.width}
+    if (
+        array.ndim == 2
+        and array.shape[1] in flat_sizes
+        and array.shape[0] * canvas.width != array.shape[1] * canvas.height
+    ):
+        raise AvidityError(
+            f"{path} has shape {array.shape}, which looks like flattened images. "
+            f"Reshape it to ({len(array)}, {canvas.height}, {canvas.width}, -1)."
+        )
     # Three axes are a stack of grey images, unless an end axis looks like bands.
     bands = {canvas.bands, 1, 3, 4} - {canvas.width}
     one_image = array.ndim == 2 or (array.ndim == 3 and (array.shape[2] in bands or array.shape[0] == canvas.bands > 1))
@@ -195,4 +207,6 @@ def _class_folders(root: Path) -> LabelledImages:
     if not found:
         raise AvidityError(f"{root} has no class folders with images in them. DATA is {_KINDS}.")
     paths, labels = zip(*found, strict=True)
-    return LabelledImages(FileImages(paths), labels)
+    empty = sorted({folder.name for folder in _subfolders(root)} - set(labels))
+    notes = (f"These folders in {root} have no images, and are no classes: {', '.join(empty)}.",) if empty else ()
+    return LabelledImages(FileImages(paths), labels, notes)

@@ -65,7 +65,7 @@ def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
     labels = number_labels([label for part in parts for label in part.labels], classes, "The validation part")
     store = build_store([part.images for part in parts], settings.data.max_side, pace)
 
-    groups, notes = store.duplicate_groups, []
+    groups, notes = store.duplicate_groups, list(train.notes)
     # A validation image that is also a training image is no test of anything, and trains.
     validation = ~np.isin(groups, groups[: len(train.labels)])
     if "val" in source and validation.sum() < _SMALLEST_USEFUL_VALIDATION_PART:

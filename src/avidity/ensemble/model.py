@@ -73,7 +73,10 @@ class Ensemble(nn.Module):
 
 def load_ensemble(run: RunFolder) -> Ensemble:
     if not run.has(MODEL):
-        raise AvidityError(f"{run.path} has no model, because its fit has not finished. Wait for it, or fit again.")
+        raise AvidityError(
+            f"{run.path} has no model, because its fit has not finished. "
+            "Wait for it or, if it was stopped, fit again into a new folder."
+        )
     record = run.read_record(MODEL, EnsembleRecord)
     members = [Member(member) for member in record.members]
     for member, saved in zip(members, record.members, strict=True):

@@ -53,7 +53,8 @@ class RunFolder:
     def open(cls, path: Path) -> Self:
         run = cls(path)
         if not run.has(_MANIFEST):
-            raise AvidityError(f"{path} is not a run folder. Name the folder that was given to fit as --out.")
+            problem = "is not a run folder" if path.exists() else "does not exist"
+            raise AvidityError(f"{path} {problem}. Name the folder that was given to fit as --out.")
         if (version := run.manifest().get("format")) != FORMAT:
             raise AvidityError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade avidity.")
         return run

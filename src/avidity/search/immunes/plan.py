@@ -97,7 +97,7 @@ def _unscaled(data: TrainingSet, settings: Settings, starts: tuple[GraphGenome, 
 def _scaled(plan: Plan, worker: LocalWorker, budget: Budget, settings: Settings, share: float) -> Plan:
     asked, images = plan.settings, len(worker.data.labels)
     if plan.starts:
-        scale = measure_scale(worker, budget, plan.starts)
+        scale = replace(measure_scale(worker, budget, plan.starts), template=plan.template)
     else:
         scale = widest_worthwhile(worker, budget, plan.template, asked)
     used, total = _framed(asked, scale.template), max(budget.left(), scale.price)

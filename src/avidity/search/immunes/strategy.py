@@ -22,9 +22,8 @@ from avidity.spaces.graph import GraphGenome
 
 def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) -> Delivery:
     if plan.scaled:
-        observer.note(
-            "Scaled to the budget: " + ", ".join(f"{k} {a} to {b}" for k, (a, b) in plan.scaled.items()) + "."
-        )
+        changes = (f"{name} {used} (from {asked or 'no limit'})" for name, (asked, used) in plan.scaled.items())
+        observer.note(f"The [immunes] settings are scaled to the budget: {', '.join(changes)}.")
     if plan.estimated_seconds:
         end = "the paper's stopping rule" if stops_on_plateau(settings) else "immunes.max_evaluations"
         observer.note(
