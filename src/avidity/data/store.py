@@ -4,7 +4,7 @@ import hashlib
 import shutil
 import tempfile
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -45,10 +45,9 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
     groups: list[int] = []
     numbers: dict[bytes, int] = {}
     for part in parts:
-        for chunk in part.read(canvas, draft=True):
-            chunk = chunk if canvas.dtype == "float32" else chunk.round()
-            grey = grey and bool((chunk == chunk[:, :1]).all())
-            pixels[filled : filled + len(chunk)] = chunk.permute(0, 2, 3, 1).numpy()
+        for chunk in _chunks(part, canvas):
+            grey = grey and bool((chunk == chunk[..., :1]).all())
+            pixels[filled : filled + len(chunk)] = chunk
             digests = (hashlib.sha256(image.data).digest() for image in pixels[filled : filled + len(chunk)])
             groups += [numbers.setdefault(digest, len(numbers)) for digest in digests]
             filled += len(chunk)
@@ -57,6 +56,15 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
     if grey:
         pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
     return ImageStore(pixels, _describe(pixels, canvas), np.array(groups))
+
+
+def _chunks(part: Images, canvas: Canvas) -> Iterator[Pixels]:
+    is_whole_numbers = canvas.dtype != "float32"
+    if is_whole_numbers and isinstance(part, ArrayImages) and part.natural_canvas() == canvas:
+        # There is nothing to convert or check.
+        return (part.pixels[start : start + canvas.chunk_size] for start in range(0, len(part), canvas.chunk_size))
+    chunks = part.read(canvas, draft=True)
+    return ((chunk.round() if is_whole_numbers else chunk).permute(0, 2, 3, 1).numpy() for chunk in chunks)
 
 
 def _common_canvas(parts: Sequence[Images], max_side: int) -> Canvas:
