@@ -43,6 +43,11 @@ def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):
     assert planned_work(1e10) < planned_work(1e11) < planned_work(1e12)
 
 
+def test_the_overhead_of_tiny_networks_does_not_keep_the_plan_small(worker, monkeypatch):
+    monkeypatch.setattr(worker, "seconds_per_step", lambda a, r: 0.02 + a.cost().work * r.batch_size / 1e13)
+    assert make_plan(worker, Budget(8, "seconds", time.monotonic()), Settings(), ()).work > 1e6
+
+
 def test_a_budget_in_steps_uses_no_clock(worker, monkeypatch):
     monkeypatch.setattr(time, "monotonic", None)
     assert plan(worker, 1000).step_price == 1

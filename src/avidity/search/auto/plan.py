@@ -31,6 +31,7 @@ _SIZES = (
     *(Size(8, 8), Size(16, 8), Size(16, 16), Size(24, 16), Size(32, 16), Size(32, 24), Size(32, 32), Size(32, 48)),
     *(Size(32, 64), Size(32, 64, 1), Size(32, 96, 1), Size(32, 128, 1), Size(64, 64, 1), Size(64, 96, 1)),
 )
+_WIDE_GAP = 2.2
 _MEMBER_STEPS = 250
 _TRIAL_STEPS, _FEWEST_TRIALS, _AMPLE_TRIALS = 24, 9, 20
 _EPOCHS_TO_PROBE, _PROBE_SHARE, _PROBE_STEPS = 5, 0.06, 60
@@ -120,18 +121,27 @@ def _largest_worthwhile(
         if not ladder or worker.cache.can_hold(architecture.input):
             ladder.append(_Rung(genome, architecture, work, batch))
 
-    rung, by_clock = ladder[0], budget.unit == "seconds"
-    while True:
-        price = worker.seconds_per_step(rung.architecture, Recipe(rung.batch_size)) if by_clock else 1.0
-        affordable = [rung]
-        for other in ladder:
-            # Larger networks use a machine better, so scaling up a measured price errs on the safe side.
-            image_price = price * other.work / rung.work / rung.batch_size if by_clock else 1 / other.batch_size
-            if images_deserved(other.work) * image_price <= budget.left():
-                affordable.append(other)
-        if (largest := max(affordable, key=lambda one: one.work)) is rung:
-            return rung.genome, rung.batch_size, price
-        rung = largest
+    def measure(rung: _Rung) -> float:
+        return worker.seconds_per_step(rung.architecture, Recipe(rung.batch_size)) if by_clock else 1.0
+
+    def is_worthwhile(rung: _Rung, image_price: float) -> bool:
+        return images_deserved(rung.work) * image_price <= budget.left()
+
+    by_clock = budget.unit == "seconds"
+    rung, price = ladder[0], measure(ladder[0])
+    while larger := sorted((other for other in ladder if other.work > rung.work), key=lambda other: other.work):
+        # Larger networks use a machine better, so scaling up a measured price errs on the safe side.
+        per_work = price / rung.batch_size / rung.work
+        safe = [one for one in larger if is_worthwhile(one, per_work * one.work if by_clock else 1 / one.batch_size)]
+        # Across a wide gap it errs so far that the next rung is worth timing anyway.
+        if not safe and larger[0].work < _WIDE_GAP * rung.work:
+            break
+        higher = safe[-1] if safe else larger[0]
+        higher_price = measure(higher)
+        if not safe and not is_worthwhile(higher, higher_price / higher.batch_size):
+            break
+        rung, price = higher, higher_price
+    return rung.genome, rung.batch_size, price
 
 
 def _search_effort(total: float, epochs: float, shortest_trial: float, share: float | None) -> tuple[float, int]:

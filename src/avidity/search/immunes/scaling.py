@@ -23,7 +23,11 @@ WORK_RANGE = 3
 _WIDTHS, _RESOLUTION = (16, 24, 32, 48, 64), 32
 _PHASES, _GENERATIONS_A_PHASE = 5, 3
 """A typical search: the paper's best networks in the simple space had grown by five layers."""
-_TRIAL_STEPS, _FEWEST_TRIALS, _SMALLEST_POPULATION = 40, 12, 3
+_SMALLEST_POPULATION = 3
+_TRIAL_COUNTS, _TRIAL_STEPS = (12, 120), (40, 160)
+"""A growing budget buys 12 trials, then 40 steps each, then 120 trials, then 160 steps each, then a population."""
+_WIDTH_CAUTION = 5
+"""Short trials pick nearly linear networks, which learn soonest, so a budget is better spent on length than width."""
 _SMALLEST_SUBSET, _SMALLEST_VALIDATION = 5000, 1000
 
 
@@ -55,10 +59,10 @@ def measure_scale(worker: LocalWorker, budget: Budget, genomes: Sequence[GraphGe
 
 
 def widest_worthwhile(worker: LocalWorker, budget: Budget, template: GraphGenome, settings: ImmunesSettings) -> Scale:
-    """The widest stem at which even the dearest allowed network could be trained as long as it deserves."""
+    """The widest stem at which even the dearest allowed network could be trained amply."""
 
     def fits(work: int, price: float) -> bool:
-        return images_deserved(WORK_RANGE * work) / TRIAL_BATCH * price <= budget.left()
+        return _WIDTH_CAUTION * images_deserved(WORK_RANGE * work) / TRIAL_BATCH * price <= budget.left()
 
     widths = [width for width in _WIDTHS if width < template.stem_width] + [template.stem_width]
     resolution = min(template.resolution, _RESOLUTION)
@@ -81,7 +85,8 @@ def scale_search(settings: ImmunesSettings, data: TrainingSet, steps: float) -> 
     """Shortens the trials first. Once they are as short as is useful, the population shrinks."""
     partial, images = settings.partial, len(final_split(data, settings).training)
     steps /= TRIAL_OVERHEAD
-    trial_steps = max(steps / typical_evaluations(settings), min(_TRIAL_STEPS, steps / _FEWEST_TRIALS), 1)
+    lengths = (min(length, steps / count) for count, length in zip(_TRIAL_COUNTS, _TRIAL_STEPS, strict=True))
+    trial_steps = max(steps / typical_evaluations(settings), *lengths, 1)
     room = steps / trial_steps / typical_evaluations(settings)
     if room < 0.99:
         population = min(max(round(room * settings.population), _SMALLEST_POPULATION), settings.population)
