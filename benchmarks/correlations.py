@@ -6,27 +6,18 @@ augmented copy, and against itself after full training. No test part is read.
 
 import argparse
 import sys
-import tempfile
-import time
 from math import exp, inf
-from pathlib import Path
 from statistics import fmean
 
+from bench_trials import open_trials
 from results import this_machine
 from scipy.stats import spearmanr
 from table import print_markdown
 
-from avidity.cli.process import keep_freed_memory
-from avidity.data.training_set import read_training_set
-from avidity.runs.folder import RunFolder
 from avidity.search.immunes.plan import make_plan
 from avidity.search.immunes.training import TrainingArena
 from avidity.search.progress import Observer
-from avidity.search.trials import Trials
 from avidity.settings import resolve_settings
-from avidity.training.budget import Budget
-from avidity.training.device import choose_hardware
-from avidity.workers.local import LocalWorker
 
 
 def main() -> None:
@@ -45,13 +36,10 @@ def main() -> None:
     changes = {"stem_width": args.width, "hold_out": True, "novel_offspring": True, "augmented_clones": 1}
     changes |= {"partial": {"max_epochs": args.partial_epochs}, "final": {"epochs": args.full_epochs, "restarts": []}}
     settings = resolve_settings(preset="immunes-fashion-mnist", seed=args.seed, immunes=changes)
-    keep_freed_memory()
-    data, hardware = read_training_set(args.data, settings, lambda _: None), choose_hardware(args.device, "auto")
-    worker, budget = LocalWorker(data, hardware, repeatable=False), Budget(inf, "steps", time.monotonic())
     rows = []
-    with tempfile.TemporaryDirectory() as scratch:
-        trials = Trials(worker, RunFolder.create(Path(scratch), {}), budget, args.seed)
-        arena = TrainingArena(trials, make_plan(worker, budget, settings, ()), Observer())
+    with open_trials(args.data, settings, args.device) as trials:
+        budget = trials.budget
+        arena = TrainingArena(trials, make_plan(trials.worker, budget, settings, ()), Observer())
         for depth in args.depths:
             parents = arena.random_architectures([depth] * args.networks, "founder")
             outcomes = []
@@ -68,7 +56,7 @@ def main() -> None:
                 )
             results = [spearmanr([one.score for one in parents], scores) for scores in zip(*outcomes, strict=True)]
             rows.append([str(depth), *(f"{result.statistic:.2f} (p = {result.pvalue:.2g})" for result in results)])
-    print(f"{this_machine(str(hardware.device))}; {vars(args)}\n")
+    print(f"{this_machine(str(trials.worker.hardware.device))}; {vars(args)}\n")
     print_markdown(["Depth", "Parent and clones", "Before and after augmentation", "Partial and full training"], *rows)
 
 

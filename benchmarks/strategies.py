@@ -18,11 +18,17 @@ COLUMNS = {
 }
 
 
+def config_text(strategy: str, space: str) -> str:
+    if strategy == "random-cells":
+        return 'strategy = "si-enas"\nsearch.share = 0\n'
+    return f'strategy = "{strategy}"\nimmunes.space = "{space}"\n'
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="with a test part")
     parser.add_argument("--seconds", type=int, default=180)
-    parser.add_argument("--strategies", nargs="+", default=["immunes", "random", "ga"])
+    parser.add_argument("--strategies", nargs="+", default=["immunes", "random", "ga"], help="or random-cells")
     parser.add_argument("--space", choices=["simple", "block"], default="simple")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--device", default="cpu")
@@ -45,7 +51,7 @@ def main() -> None:
             if not store.find(key):
                 with tempfile.TemporaryDirectory() as scratch:
                     config, run = Path(scratch, "config.toml"), Path(args.keep or scratch, f"{strategy}-{seed}")
-                    config.write_text(f'strategy = "{strategy}"\nimmunes.space = "{args.space}"\n')
+                    config.write_text(config_text(strategy, args.space))
                     result = run_avidity(args.data, run, args.seconds, seed, args.device, "--config", config)
                 store.add(key | {"commit": commit} | result)
             runs[strategy].append(store.find(key))

@@ -9,6 +9,7 @@ from PIL import Image
 
 from avidity.data.training_set import read_training_set
 from avidity.fit import fit
+from avidity.runs.folder import RunFolder
 from avidity.search.progress import Observer
 from avidity.settings import resolve_settings
 
@@ -40,6 +41,20 @@ def read(data, /, **settings):
 
 def run_fit(data, out, /, **settings):
     return fit(str(data), out, resolve_settings(**{"device": "cpu"} | settings), Observer(), time.monotonic())
+
+
+class Notes(Observer):
+    def __init__(self):
+        self.text = ""
+
+    def note(self, text):
+        self.text += text
+
+
+def fit_with_notes(data, out, starts=None, **options):
+    settings, notes = resolve_settings(None, starts and starts.settings, **{"device": "cpu"} | options), Notes()
+    summary = fit(data, out, settings, notes, time.monotonic(), starts.genomes(settings) if starts else ())
+    return summary, RunFolder.open(out), notes.text
 
 
 def avidity(*arguments):

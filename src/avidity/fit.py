@@ -21,12 +21,22 @@ from avidity.search.delivery import Delivery
 from avidity.search.immunes import plan as immunes_plan
 from avidity.search.immunes import strategy as immunes
 from avidity.search.progress import Observer
+from avidity.search.si_enas import plan as si_enas_plan
+from avidity.search.si_enas import strategy as si_enas
 from avidity.search.trials import AnyGenome, Trials
-from avidity.settings import Settings
+from avidity.settings import IMMUNES_STRATEGIES, Settings
+from avidity.spaces.cells import CellGenome
+from avidity.spaces.graph import GraphGenome
 from avidity.spaces.macro import Genome
 from avidity.training.budget import Budget
 from avidity.training.device import Hardware, choose_hardware
 from avidity.workers.local import LocalWorker
+
+_STRATEGIES: dict[str, tuple[type, Callable[..., Any], Callable[..., Delivery]]] = {
+    "auto": (Genome, auto_plan.make_plan, auto.execute),
+    "si-enas": (CellGenome, si_enas_plan.make_plan, si_enas.execute),
+    **dict.fromkeys(IMMUNES_STRATEGIES, (GraphGenome, immunes_plan.make_plan, immunes.execute)),
+}
 
 
 @dataclass(frozen=True)
@@ -61,7 +71,8 @@ def fit(
     for note in training_set.notes:
         observer.note(note)
     worker = LocalWorker(training_set, hardware, repeatable=settings.steps is not None)
-    _require_time(budget, worker.cache.seconds_to_fill())
+    if budget.unit == "seconds":
+        _require_time(budget, worker.cache.seconds_to_fill())
 
     observer.phase("Planning")
     plan = make_plan(worker, budget, settings, starts)
@@ -83,7 +94,7 @@ def fit(
         members=len(members),
         parameters=sum(trials.candidates[member.candidate].parameters for member in members),
         candidates=len(trials.candidates),
-        generations=len(searched),
+        generations=1 + max(searched, default=-1),
         search_stopped_by=delivery.stopped_by,
         steps=budget.steps,
         seconds=round(time.monotonic() - started, 2),
@@ -95,14 +106,14 @@ def fit(
 
 def _strategy(settings: Settings, starts: Sequence[AnyGenome]) -> tuple[Callable[..., Any], Callable[..., Delivery]]:
     """How it plans, and how it carries the plan out."""
-    is_auto = settings.strategy == "auto"
-    if any(isinstance(start, Genome) != is_auto for start in starts):
+    space, make_plan, execute = _STRATEGIES[settings.strategy]
+    if not all(isinstance(start, space) for start in starts):
         raise AvidityError(f"These genomes are not of a space that {settings.strategy} searches. Leave out --strategy.")
     if settings.search.keep_searching and not starts:
         raise AvidityError("--keep-searching needs something to go on from. Add --from RUN or --genome FILE.json.")
     if starts and not (settings.search.final_training or settings.search.keep_searching):
         raise AvidityError("With --search-only there is nothing to do with these genomes. Add --keep-searching.")
-    return (auto_plan.make_plan, auto.execute) if is_auto else (immunes_plan.make_plan, immunes.execute)
+    return make_plan, execute
 
 
 def _require_time(budget: Budget, reading_left: float) -> None:

@@ -12,6 +12,7 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 from avidity.errors import AvidityError
 
 DEFAULT_SECONDS = 300.0
+IMMUNES_STRATEGIES = ("immunes", "random", "ga")
 _PRESETS = Path(__file__).parent / "presets"
 _SECONDS_IN = {"h": 3600, "m": 60, "s": 1}
 _DURATION_PART = r"(\d+\.?\d*|\.\d+)\s*(h(?:ours?|rs?)?|m(?:inutes?|ins?)?|s(?:econds?|ecs?)?)\s*"
@@ -110,6 +111,47 @@ class ImmunesSettings(_Section):
     final: FinalTrainingSettings = FinalTrainingSettings()
 
 
+_Shares = tuple[Annotated[float, Field(gt=0, lt=1)], ...]
+
+
+class SiEnasFinalSettings(_Section):
+    members: int = Field(3, ge=1)
+    inherit: bool = True
+    learning_rate: float = Field(0.05, gt=0)
+    rate_drops: _Shares = (0.6, 0.9)
+    epochs: int = Field(500, ge=1)
+
+
+class SiEnasSettings(_Section):
+    nodes: int = Field(5, ge=1, le=20)
+    width: int | None = Field(None, ge=2)
+    resolution: int | None = Field(None, ge=2)
+    stem_stride: Literal[1, 2] | None = None
+    dropout: float = Field(0.0, ge=0, lt=1)
+    fr: bool = True
+    between_blocks: Literal["none", "se", "rcam"] = "none"
+    weights: Literal["shared", "best-parent"] = "shared"
+    carry_weights: bool = True
+    population: int = Field(25, ge=2)
+    generations: int = Field(300, ge=1)
+    crossover: float = Field(0.95, ge=0, le=1)
+    mutation: float = Field(0.05, ge=0, le=1)
+    resampling: float = Field(0.5, ge=0, le=1)
+    distinct_survivors: bool = True
+    drop_early: bool = True
+    hold_out: bool = True
+    validation_share: float = Field(0.2, gt=0, le=0.5)
+    recipe: Literal["fast", "paper"] = "fast"
+    batch_size: int = Field(128, ge=2)
+    learning_rate: float = Field(0.1, gt=0)
+    rate_drops: _Shares = (0.5, 0.75)
+    momentum: float = Field(0.9, gt=0, lt=1)
+    weight_decay: float = Field(1e-4, ge=0)
+    padding: int = Field(4, ge=0)
+    flip: bool = False
+    final: SiEnasFinalSettings = SiEnasFinalSettings()
+
+
 class Settings(_Section):
     """docs/settings.md says what each means. None leaves the choice to the plan."""
 
@@ -117,13 +159,14 @@ class Settings(_Section):
     steps: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0, lt=2**32)
     device: str = "auto"
-    strategy: Literal["auto", "immunes", "random", "ga"] = "auto"
+    strategy: Literal["auto", "immunes", "random", "ga", "si-enas"] = "auto"
     preset: str | None = None
     data: DataSettings = DataSettings()
     search: SearchSettings = SearchSettings()
     training: TrainingSettings = TrainingSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     immunes: ImmunesSettings = ImmunesSettings()
+    si_enas: SiEnasSettings = SiEnasSettings()
 
     @model_validator(mode="before")
     @classmethod
@@ -135,10 +178,12 @@ class Settings(_Section):
     def _one_budget(self) -> Self:
         if self.time is not None and self.steps is not None:
             raise ValueError("time and steps are two kinds of budget; give only one")
-        if self.strategy == "auto" and (self.preset or self.immunes != ImmunesSettings()):
-            raise ValueError("presets and [immunes] do not apply to the strategy auto; add --strategy immunes")
-        if self.strategy != "auto" and self.search.share == 0:
-            raise ValueError("only the strategy auto has a network to train without a search; raise search.share")
+        if self.strategy not in IMMUNES_STRATEGIES and self.immunes != ImmunesSettings():
+            raise ValueError(f"[immunes] and its presets do not apply to {self.strategy}; add --strategy immunes")
+        if self.strategy != "si-enas" and self.si_enas != SiEnasSettings():
+            raise ValueError(f"[si_enas] and its presets do not apply to {self.strategy}; add --strategy si-enas")
+        if self.strategy in IMMUNES_STRATEGIES and self.search.share == 0:
+            raise ValueError(f"{self.strategy} has no network to train without a search; raise search.share")
         return self
 
 

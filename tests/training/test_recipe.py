@@ -30,6 +30,25 @@ def test_the_papers_recipe_is_pytorchs_adam_with_warm_restarts(device):
     assert all(torch.allclose(a, b, atol=1e-3) for a, b in zip(ours.parameters(), theirs.parameters(), strict=True))
 
 
+def test_si_enas_s_recipe_is_pytorchs_nesterov_sgd_with_drops(device):
+    torch.manual_seed(0)
+    ours = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Conv2d(4, 2, 1)).to(
+        device, memory_format=torch.channels_last
+    )
+    theirs, images = copy.deepcopy(ours), torch.randn(5, 3, 6, 6, device=device)
+    recipe = Recipe(5, weight_decay=0.1, optimiser="sgd", schedule="steps", drops=(0.5, 0.75))
+    optimiser = Optimiser(ours, recipe, choose_hardware(device, "float32"))
+    sgd = torch.optim.SGD(theirs.parameters(), 0.1, momentum=0.9, weight_decay=0.1, nesterov=True)
+    schedule = torch.optim.lr_scheduler.MultiStepLR(sgd, [6, 9])
+    for step in range(12):
+        optimiser.descend(ours(images).square().mean(), torch.tensor(recipe.rate_factor(step / 12), device=device))
+        sgd.zero_grad()
+        theirs(images).square().mean().backward()
+        sgd.step()
+        schedule.step()
+    assert all(torch.allclose(a, b, atol=1e-4) for a, b in zip(ours.parameters(), theirs.parameters(), strict=True))
+
+
 def test_the_fast_schedule_rises_briefly_and_ends_at_zero():
     assert [Recipe(2).rate_factor(done) for done in (0, 0.05, 0.5, 1)] == pytest.approx([0.1, 0.95, 0.5, 0])
 

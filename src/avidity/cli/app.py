@@ -47,15 +47,20 @@ def fit(
     steps: Annotated[int | None, typer.Option(help="A budget in training steps instead. Repeats exactly.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds every random choice.", show_default="0")] = None,
     device: Annotated[str | None, typer.Option(help=_DEVICE_HELP, show_default="auto")] = None,
-    strategy: Annotated[str | None, typer.Option(help="auto, immunes, random or ga.", show_default="auto")] = None,
+    strategy: Annotated[
+        str | None, typer.Option(help="auto, immunes, random, ga or si-enas.", show_default="auto")
+    ] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="More settings. Options win.")] = None,
     preset: Annotated[
         str | None,
-        typer.Option(help="A paper's settings: immunes-fashion-mnist or immunes-cifar10.", rich_help_panel=_RESEARCH),
+        typer.Option(help="A paper's settings, such as immunes-cifar10 or si-enas-cifar10.", rich_help_panel=_RESEARCH),
     ] = None,
     from_run: Annotated[
         Path | None,
         typer.Option("--from", metavar="RUN", help="Retrain that run's architectures.", rich_help_panel=_RESEARCH),
+    ] = None,
+    stage: Annotated[
+        int | None, typer.Option(help="With --from: the best of this stage of si-enas.", rich_help_panel=_RESEARCH)
     ] = None,
     genome: Annotated[
         Path | None, typer.Option(metavar="FILE.json", help="Train this genome.", rich_help_panel=_RESEARCH)
@@ -72,6 +77,8 @@ def fit(
     """Evolve and train an ensemble within a time limit."""
     if from_run and genome:
         raise AvidityError("--from and --genome each name what to start from. Give only one.")
+    if stage is not None and not from_run:
+        raise AvidityError("--stage picks a stage of an earlier search. Name that run with --from RUN.")
     with heavy_imports():
         from avidity.cli.progress import watching
         from avidity.fit import fit
@@ -80,7 +87,7 @@ def fit(
 
     load_plugins(plugin)
     starts = starts_from_file(genome) if genome else Starts()
-    starts = starts_from_run(from_run) if from_run else starts
+    starts = starts_from_run(from_run, stage) if from_run else starts
     search = ({"keep_searching": True} if keep_searching else {}) | ({"final_training": False} if search_only else {})
     options = {"time": time, "steps": steps, "seed": seed, "device": device, "strategy": strategy, "preset": preset}
     settings = resolve_settings(config, starts.settings, search=search or None, **options)

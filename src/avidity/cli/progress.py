@@ -22,8 +22,9 @@ class _Status(Observer):
         self._phase = description
         self._log(description)
 
-    def scores(self, generation: int, best: float, mean: float) -> None:
+    def scores(self, generation: int, best: float, mean: float, distinct: int | None = None) -> None:
         self._scores = f"generation {generation}: best score {best:.3f}, mean {mean:.3f}"
+        self._scores += f", {distinct} distinct" if distinct else ""
         self._log(self._scores)
 
     def note(self, text: str) -> None:

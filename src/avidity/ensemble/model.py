@@ -8,7 +8,6 @@ from torch import Tensor, nn
 from avidity.data.images import Canvas, Label
 from avidity.data.resize import resize
 from avidity.ensemble.calibration import tempered_log
-from avidity.errors import AvidityError
 from avidity.nets.build import Architecture, build_network
 from avidity.nets.preprocess import Preprocess
 from avidity.nets.views import vote
@@ -72,11 +71,7 @@ class Ensemble(nn.Module):
 
 
 def load_ensemble(run: RunFolder) -> Ensemble:
-    if not run.has(MODEL):
-        raise AvidityError(
-            f"{run.path} has no model, because its fit has not finished. "
-            "Wait for it or, if it was stopped, fit again into a new folder."
-        )
+    run.require_model()
     record = run.read_record(MODEL, EnsembleRecord)
     members = [Member(member) for member in record.members]
     for member, saved in zip(members, record.members, strict=True):

@@ -4,20 +4,35 @@ from typing import Annotated
 
 from pydantic import Field
 
+from avidity.nets.cells import CellNetwork
 from avidity.nets.chain import ChainNetwork
 from avidity.nets.graph import GraphNetwork, graph_cost
+from avidity.spaces.cells import Stack
 from avidity.spaces.chain import Chain
 from avidity.spaces.graph import Graph
 from avidity.spaces.shapes import Cost
+from avidity.spaces.wiring import stack_cost
 
-Architecture = Annotated[Chain | Graph, Field(discriminator="kind")]
-Network = ChainNetwork | GraphNetwork
+Architecture = Annotated[Chain | Graph | Stack, Field(discriminator="kind")]
+Network = ChainNetwork | GraphNetwork | CellNetwork
 
 
 def build_network(architecture: Architecture) -> Network:
-    return ChainNetwork(architecture) if isinstance(architecture, Chain) else GraphNetwork(architecture)
+    match architecture:
+        case Chain():
+            return ChainNetwork(architecture)
+        case Graph():
+            return GraphNetwork(architecture)
+        case Stack():
+            return CellNetwork(architecture)
 
 
 def cost_of(architecture: Architecture) -> Cost:
     """Allocates no weights."""
-    return architecture.cost() if isinstance(architecture, Chain) else graph_cost(architecture)
+    match architecture:
+        case Chain():
+            return architecture.cost()
+        case Graph():
+            return graph_cost(architecture)
+        case Stack():
+            return stack_cost(architecture)

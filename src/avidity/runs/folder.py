@@ -59,6 +59,13 @@ class RunFolder:
             raise AvidityError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade avidity.")
         return run
 
+    def require_model(self) -> None:
+        if not self.has(MODEL):
+            raise AvidityError(
+                f"{self.path} has no model, because its fit has not finished. "
+                "Wait for it or, if it was stopped, fit again into a new folder."
+            )
+
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 

@@ -31,9 +31,16 @@ def genome_of(path: Path, candidate: int) -> dict[str, Any]:
 
 
 def _layers(architecture: dict[str, Any]) -> str:
+    if architecture["kind"] == "cells":
+        return " | ".join(map(_cell, architecture["cells"]))
     if architecture["kind"] == "graph":
         return " | ".join(map(_node, architecture["nodes"]))
     return " | ".join(map(_block, architecture["blocks"]))
+
+
+def _cell(cell: dict[str, Any]) -> str:
+    edges = [f"{operation}({node})" for operation, node in zip(cell["operations"], cell["inputs"], strict=True)]
+    return " ".join(map("+".join, zip(edges[::2], edges[1::2], strict=True)))
 
 
 def _node(node: dict[str, Any]) -> str:

@@ -10,5 +10,5 @@ class Observer:
     def note(self, text: str) -> None:
         pass
 
-    def scores(self, generation: int, best: float, mean: float) -> None:
+    def scores(self, generation: int, best: float, mean: float, distinct: int | None = None) -> None:
         pass

@@ -11,8 +11,10 @@ from pydantic import TypeAdapter
 from avidity.errors import AvidityError
 from avidity.runs.folder import MODEL, SEARCH_STATE, RunFolder
 from avidity.search.population import SearchState
+from avidity.search.si_enas.history import CellSearchState
 from avidity.search.trials import AnyGenome
 from avidity.settings import Settings
+from avidity.spaces.cells import CellGenome, is_valid
 from avidity.spaces.genes import Choices, Genes
 from avidity.spaces.graph import OPERATIONS, GraphGenome, choices_of
 from avidity.spaces.macro import FRAME, LAYER, RECIPE
@@ -30,10 +32,10 @@ class Starts:
         return self.population if settings.search.keep_searching and self.population else self.members
 
 
-def starts_from_run(path: Path) -> Starts:
+def starts_from_run(path: Path, stage: int | None = None) -> Starts:
+    """`stage` takes the best of that stage of an SI-ENAS search (its section VI-D) in place of the members."""
     run = RunFolder.open(path)
-    if not run.has(MODEL):
-        raise AvidityError(f"{path} has no model, because its fit has not finished. Use a finished run for --from.")
+    run.require_model()
     journal, settings = run.journal(), run.manifest()["settings"]
 
     def genomes(ids: Iterable[int]) -> tuple[AnyGenome, ...]:
@@ -42,9 +44,19 @@ def starts_from_run(path: Path) -> Starts:
 
     members = genomes(member["candidate"] for member in run.read_record(MODEL, dict[str, Any])["members"])
     population = genomes(run.read_record(SEARCH_STATE, SearchState).population if run.has(SEARCH_STATE) else ())
+    if stage is not None:
+        if settings["strategy"] != "si-enas" or not population:
+            raise AvidityError(f"Only a search by si-enas has stages, and {path} holds none. Leave out --stage.")
+        stages = run.read_record(SEARCH_STATE, CellSearchState).best_of_stages()
+        if stage not in stages:
+            raise AvidityError(f"{path} has no stage {stage}. Choose from {', '.join(map(str, stages))}.")
+        members = population = genomes([stages[stage]])
     # The genomes hold the width and resolution that were really used.
-    immunes = settings["immunes"] | {"stem_width": None, "resolution": None}
-    return Starts(members, population, {"strategy": settings["strategy"], "immunes": immunes})
+    tables = {
+        "immunes": settings["immunes"] | dict.fromkeys(("stem_width", "resolution")),
+        "si_enas": settings.get("si_enas", {}) | dict.fromkeys(("width", "resolution", "stem_stride")),
+    }
+    return Starts(members, population, {"strategy": settings["strategy"], **tables})
 
 
 def starts_from_file(path: Path) -> Starts:
@@ -52,6 +64,9 @@ def starts_from_file(path: Path) -> Starts:
         genome = _parse(json.loads(path.read_bytes()), path)
     except (OSError, ValueError) as error:
         raise AvidityError(f"Cannot read {path} ({error}). Save one with 'avidity journal RUN --genome ID'.") from None
+    if isinstance(genome, CellGenome):
+        si_enas = {"between_blocks": genome.frame.between_blocks, "dropout": genome.frame.dropout}
+        return Starts((genome,), settings={"strategy": "si-enas", "si_enas": si_enas})
     if not isinstance(genome, GraphGenome):
         return Starts((genome,))
     space = "block" if genome.operations[0] in OPERATIONS["block"] else "simple"
@@ -68,11 +83,13 @@ def _parse(value: Any, origin: Path) -> AnyGenome:
         if _is_whole(genome):
             return genome
     raise AvidityError(
-        f"{origin} is not a whole genome with genes from 0 to 1. Save one with 'avidity journal RUN --genome ID'."
+        f"{origin} is not a whole genome with every gene in its range. Save one with 'avidity journal RUN --genome ID'."
     )
 
 
 def _is_whole(genome: AnyGenome) -> bool:
+    if isinstance(genome, CellGenome):
+        return is_valid(genome.cells) and min(genome.frame.width, genome.frame.resolution) >= 2
     if isinstance(genome, GraphGenome):
         needed = max((len(choices_of(operation)) for operation in genome.operations), default=0)
         genes = [(n.has_skip, n.source, n.merge, n.operation, *n.hyper_parameters) for n in genome.nodes]

@@ -1,6 +1,6 @@
 """Sizes and costs, which every kind of network shares."""
 
-from dataclasses import astuple, dataclass
+from dataclasses import dataclass
 
 # Normalising, rectifying and pooling one activation takes about as long as this many multiply-adds.
 _MULTIPLY_ADDS_PER_ACTIVATION = 100
@@ -55,7 +55,11 @@ class Cost:
     activations: int
 
     def __add__(self, other: "Cost") -> "Cost":
-        return Cost(*(ours + theirs for ours, theirs in zip(astuple(self), astuple(other), strict=True)))
+        return Cost(
+            self.parameters + other.parameters,
+            self.multiply_adds + other.multiply_adds,
+            self.activations + other.activations,
+        )
 
     @property
     def work(self) -> int:

@@ -29,7 +29,7 @@ def train(
     """Trains on `rows` of the images, annealing over the allowance. Returns the steps taken, at least one."""
     started = last = time.monotonic()
     step = TrainingStep(network, images, labels, recipe, hardware)
-    batches, done, fastest = _batches(rows, recipe.batch_size), 0.0, math.inf
+    batches, done, fastest = endless_batches(rows, recipe.batch_size), 0.0, math.inf
     while done < 1:
         step(next(batches), recipe.rate_factor(done))
         if step.taken % _STEPS_BETWEEN_WAITS == 0:
@@ -54,7 +54,7 @@ def steps_per_epoch(images: int, batch_size: int) -> int:
     return -(-images // batch_size)
 
 
-def _batches(rows: Tensor, size: int) -> Iterator[Tensor]:
+def endless_batches(rows: Tensor, size: int) -> Iterator[Tensor]:
     """Shuffled epochs, end to end, cut into batches that all have the same size."""
     queue = rows[:0]
     while True:

@@ -1,58 +1,105 @@
-"""Muon for convolution filters and AdamW for the rest or, in the papers' recipes, Adam for everything.
+"""Muon for convolution filters and AdamW for the rest or, in the papers' recipes, Adam or SGD for everything.
 
 Muon (Jordan et al., 2024) steps along the orthogonalised momentum. torch.optim.Muon takes only matrices and always
 computes in bfloat16, and creating any torch.optim.Optimizer imports PyTorch's compiler, most of a second.
 """
 
+from collections import defaultdict
+from collections.abc import Sequence
+
 import torch
 from torch import Tensor, nn
 from torch.optim.adam import adam
+from torch.optim.sgd import sgd
 
 from avidity.training.device import Hardware
 from avidity.training.recipe import Recipe
+
+Gradients = Sequence[tuple[Tensor, Tensor]]
+"""Weights, each with its gradient."""
 
 
 class Optimiser:
     def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware) -> None:
         self._recipe, self._dtype = recipe, hardware.dtype
-        weights = [weight for weight in network.parameters() if weight.requires_grad]
-        by_muon = [weight.ndim == 4 and recipe.optimiser == "muon" for weight in weights]
-        self._filters = [weight for weight, chosen in zip(weights, by_muon, strict=True) if chosen]
-        self._others = [weight for weight, chosen in zip(weights, by_muon, strict=True) if not chosen]
-        self._momenta = [torch.zeros_like(_as_matrix(weight)) for weight in self._filters]
-        self._means = [torch.zeros_like(_as_matrix(weight)) for weight in self._others]
-        self._squares = [torch.zeros_like(_as_matrix(weight)) for weight in self._others]
-        self._counts = [torch.zeros((), device=hardware.device) for _ in self._others]
+        self._names: dict[Tensor, str] = {weight: name for name, weight in network.named_parameters()}
+        self._weights = [weight for weight in self._names if weight.requires_grad]
+        self.state: dict[str, Tensor] = {}
+        """By the weight's name and the quantity. What is missing starts at zero."""
 
     @torch.no_grad()
-    def descend(self, loss: Tensor, rate_factor: Tensor) -> None:
-        """Takes one step. The factor is a tensor so that a CUDA graph can replay the step at another rate."""
-        recipe = self._recipe
-        gradients = torch.autograd.grad(loss, [*self._filters, *self._others])
-        filter_rate = rate_factor * recipe.muon_rate
-        for weight, gradient, momentum in zip(self._filters, gradients, self._momenta, strict=False):
-            matrix, gradient = _as_matrix(weight), _as_matrix(gradient)
-            torch.add(gradient, momentum, alpha=recipe.muon_momentum, out=momentum)
-            direction = _orthogonalise(gradient.add(momentum, alpha=recipe.muon_momentum), self._dtype)
-            # A fixed norm takes the place of weight decay: the normalisation that follows ignores scale.
-            matrix.mul_(len(matrix) ** 0.5 / matrix.norm().clamp(min=1e-7)).addcmul_(direction, filter_rate, value=-1)
+    def descend(self, loss: Tensor, rate_factor: Tensor, weights: Sequence[Tensor] | None = None) -> None:
+        """Takes one step, in `weights` alone if they are given: neither momentum nor decay touches the others.
+
+        The factor is a tensor so that a CUDA graph can replay the step at another rate.
+        """
+        weights = weights or self._weights
+        gradients = list(zip(weights, torch.autograd.grad(loss, weights), strict=True))
+        match self._recipe.optimiser:
+            case "muon":
+                self._muon([pair for pair in gradients if pair[0].ndim == 4], rate_factor)
+                self._adam([pair for pair in gradients if pair[0].ndim != 4], rate_factor)
+            case "adam":
+                self._adam(gradients, rate_factor)
+            case "sgd":
+                self._sgd(gradients, rate_factor)
+
+    def forget(self, weight: Tensor) -> None:
+        for quantity in ("momentum", "square", "count"):
+            self.state.pop(f"{self._names[weight]}/{quantity}", None)
+
+    def _muon(self, gradients: Gradients, rate_factor: Tensor) -> None:
+        rate, keep = rate_factor * self._recipe.muon_rate, self._recipe.muon_momentum
+        # Filters of one shape are orthogonalised together: for small ones the calls cost more than the products.
+        alike: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
+        for (weight, gradient), momentum in zip(gradients, self._kept("momentum", gradients), strict=True):
+            gradient = _as_matrix(gradient)
+            torch.add(gradient, momentum, alpha=keep, out=momentum)
+            alike[momentum.shape].append((_as_matrix(weight), gradient.add(momentum, alpha=keep)))
+        for (rows, _), group in alike.items():
+            matrices, steps = zip(*group, strict=True)
+            for matrix, direction in zip(matrices, _orthogonalise(torch.stack(steps), self._dtype), strict=True):
+                # A fixed norm takes the place of weight decay: the normalisation that follows ignores scale.
+                matrix.mul_(rows**0.5 / matrix.norm().clamp(min=1e-7)).addcmul_(direction, rate, value=-1)
+
+    def _adam(self, gradients: Gradients, rate_factor: Tensor) -> None:
         adam(
-            [_as_matrix(weight) for weight in self._others],
-            [_as_matrix(gradient).contiguous() for gradient in gradients[len(self._filters) :]],
-            self._means,
-            self._squares,
+            *_as_matrices(gradients),
+            self._kept("momentum", gradients),
+            self._kept("square", gradients),
             [],
-            self._counts,
+            self._kept("count", gradients),
             fused=True,
             amsgrad=False,
             beta1=0.9,
             beta2=0.999,
-            lr=rate_factor * recipe.adam_rate,
-            weight_decay=recipe.weight_decay,
-            decoupled_weight_decay=recipe.optimiser == "muon",
+            lr=rate_factor * self._recipe.adam_rate,
+            weight_decay=self._recipe.weight_decay,
+            decoupled_weight_decay=self._recipe.optimiser == "muon",
             eps=1e-8,
             maximize=False,
         )
+
+    def _sgd(self, gradients: Gradients, rate_factor: Tensor) -> None:
+        sgd(
+            *_as_matrices(gradients),
+            [*self._kept("momentum", gradients)],
+            fused=True,
+            lr=rate_factor * self._recipe.sgd_rate,
+            momentum=self._recipe.sgd_momentum,
+            nesterov=True,
+            dampening=0.0,
+            weight_decay=self._recipe.weight_decay,
+            maximize=False,
+        )
+
+    def _kept(self, quantity: str, gradients: Gradients) -> list[Tensor]:
+        kept = []
+        for weight, _ in gradients:
+            if (key := f"{self._names[weight]}/{quantity}") not in self.state:
+                self.state[key] = weight.new_zeros(() if quantity == "count" else _as_matrix(weight).shape)
+            kept.append(self.state[key])
+        return kept
 
 
 def _as_matrix(filters: Tensor) -> Tensor:
@@ -60,12 +107,17 @@ def _as_matrix(filters: Tensor) -> Tensor:
     return filters.permute(0, 2, 3, 1).flatten(1) if filters.ndim == 4 else filters
 
 
-def _orthogonalise(matrix: Tensor, dtype: torch.dtype) -> Tensor:
-    """Three Newton-Schulz steps, which bring the larger singular values near 1."""
-    if matrix.shape[0] > matrix.shape[1]:
-        return _orthogonalise(matrix.T, dtype).T
-    matrix = (matrix / matrix.norm().clamp(min=1e-12)).to(dtype)
+def _as_matrices(gradients: Gradients) -> tuple[list[Tensor], list[Tensor]]:
+    return [_as_matrix(weight) for weight, _ in gradients], [_as_matrix(one).contiguous() for _, one in gradients]
+
+
+def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:
+    """Three Newton-Schulz steps, which bring each matrix's larger singular values near 1."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return _orthogonalise(matrices.mT, dtype).mT
+    matrices = (matrices / torch.linalg.matrix_norm(matrices, keepdim=True).clamp(min=1e-12)).to(dtype)
     for _ in range(3):
-        gram = matrix @ matrix.T
-        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
-    return matrix
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
+    return matrices

@@ -19,10 +19,14 @@ class Recipe:
     muon_rate: float = 0.12
     muon_momentum: float = 0.8
     adam_rate: float = 0.01
+    sgd_rate: float = 0.1
+    sgd_momentum: float = 0.9
     weight_decay: float = 0.05
-    """Decoupled beside Muon; plain L2 where Adam trains everything."""
-    optimiser: Literal["muon", "adam"] = "muon"
-    schedule: Literal["linear", "cosine"] = "linear"
+    """Decoupled beside Muon; plain L2 where Adam or SGD trains everything."""
+    optimiser: Literal["muon", "adam", "sgd"] = "muon"
+    schedule: Literal["linear", "cosine", "steps"] = "linear"
+    drops: tuple[float, ...] = ()
+    """The shares of training after which a schedule in steps divides the rate by ten."""
     restarts: tuple[float, ...] = ()
     """The shares of training after which the schedule begins again."""
     he_initialised_head: bool = False
@@ -30,6 +34,8 @@ class Recipe:
 
     def rate_factor(self, done: float) -> float:
         """The share of the peak rates to use when `done` of the training, from 0 to 1, is over."""
+        if self.schedule == "steps":
+            return 0.1 ** sum(drop <= done for drop in self.drops)
         start = max((restart for restart in self.restarts if restart <= done), default=0.0)
         end = min((restart for restart in self.restarts if restart > done), default=1.0)
         done = (done - start) / (end - start)

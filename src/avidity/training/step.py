@@ -1,5 +1,7 @@
 """One training step, which never waits for the device and which CUDA replays as a graph."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
@@ -39,8 +41,15 @@ class TrainingStep:
         self.taken += 1
 
     def _compute(self) -> None:
-        batch = augment(self._images.index_select(0, self._rows).float(), self._recipe.augmentation)
-        with self._hardware.autocast():
-            logits = self._network(batch.to(self._hardware.dtype, memory_format=torch.channels_last))
-        loss = F.cross_entropy(logits.float(), self._labels[self._rows], label_smoothing=self._recipe.label_smoothing)
+        images, labels = self._images.index_select(0, self._rows), self._labels[self._rows]
+        loss = batch_loss(self._network, images, labels, self._recipe, self._hardware)
         self._optimiser.descend(loss, self._rate_factor)
+
+
+def batch_loss(
+    network: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor, recipe: Recipe, hardware: Hardware
+) -> Tensor:
+    batch = augment(images.float(), recipe.augmentation)
+    with hardware.autocast():
+        logits = network(batch.to(hardware.dtype, memory_format=torch.channels_last))
+    return F.cross_entropy(logits.float(), labels, label_smoothing=recipe.label_smoothing)

@@ -33,17 +33,17 @@ class LocalWorker:
         """`repeatable` gives up a little speed on CUDA for kernels that give the same bits every time."""
         self.data, self.hardware, self._repeatable = data, hardware, repeatable
         self.cache = ImageCache(data.store, hardware.device)
-        self._labels = self._on_device(data.labels)
+        self.labels = self.on_device(data.labels)
 
     def run(self, job: Job) -> Outcome:
         started, allowance = time.monotonic(), job.allowance
-        images, rows = self.cache.at(job.architecture.input), self._on_device(job.split.training)
-        unseen, batch_size = self._on_device(job.split.scoring), job.recipe.batch_size
+        images, rows = self.cache.at(job.architecture.input), self.on_device(job.split.training)
+        unseen, batch_size = self.on_device(job.split.scoring), job.recipe.batch_size
 
         def predict(view: View) -> Tensor:
             return predict_rows(network, images, unseen, view, batch_size, self.hardware)
 
-        with self._seeded(job.seed):
+        with self.seeded(job.seed):
             network = self._build(job.architecture, images, rows)
             if job.recipe.he_initialised_head:
                 nn.init.kaiming_normal_(network.classifier.weight)
@@ -56,7 +56,7 @@ class LocalWorker:
             if allowance.unit == "seconds":
                 scoring_steps = _PREDICTION_TO_TRAINING * len(unseen) * len(job.views) / batch_size
                 allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
-            steps = train(network, images, self._labels, rows, job.recipe, allowance, self.hardware, stopper)
+            steps = train(network, images, self.labels, rows, job.recipe, allowance, self.hardware, stopper)
             training_seconds = time.monotonic() - ready
             known = {"plain": stopper.restore_best()} if stopper else {}
             held_out = {view: known[view] if view in known else predict(view) for view in job.views}
@@ -67,9 +67,9 @@ class LocalWorker:
         """Times a few real steps of a network that is then thrown away."""
         images = self.cache.prepare(architecture.input, recipe.batch_size)
         rows = torch.arange(recipe.batch_size, device=images.device) % len(images)
-        with self._seeded(0):
+        with self.seeded(0):
             network = self._build(architecture, images, rows[:8])
-            step, times = TrainingStep(network, images, self._labels, recipe, self.hardware), []
+            step, times = TrainingStep(network, images, self.labels, recipe, self.hardware), []
             for _ in range(EAGER_STEPS + _TIMED_STEPS):
                 started = time.monotonic()
                 step(rows, 0.1)
@@ -86,7 +86,7 @@ class LocalWorker:
         return network
 
     @contextmanager
-    def _seeded(self, seed: int) -> Iterator[None]:
+    def seeded(self, seed: int) -> Iterator[None]:
         """Leaves the caller's random state as it was."""
         device = self.hardware.device
         accelerators = [] if device.type == "cpu" else [device]
@@ -97,5 +97,5 @@ class LocalWorker:
             torch.manual_seed(seed)
             yield
 
-    def _on_device(self, indices: object) -> Tensor:
+    def on_device(self, indices: object) -> Tensor:
         return torch.as_tensor(indices, device=self.hardware.device)

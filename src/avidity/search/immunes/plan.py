@@ -3,7 +3,6 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 from avidity.data.training_set import TrainingSet
 from avidity.errors import AvidityError
@@ -19,6 +18,7 @@ from avidity.search.immunes.scaling import (
     widest_worthwhile,
 )
 from avidity.search.immunes.splits import partial_split, partial_steps
+from avidity.search.papers import Changes, changes_between
 from avidity.search.sizing import batch_size_for, muon_rate_for, task_of
 from avidity.settings import ImmunesSettings, Settings
 from avidity.spaces.graph import OPERATIONS, STEM_WIDTHS, GraphGenome
@@ -45,8 +45,7 @@ class Plan:
     final_batch_size: int
     final_epochs: float
     muon_rate: float
-    scaled: dict[str, tuple[Any, Any]] = field(default_factory=dict)
-    """Each setting that scaling changed: what was asked for, and what is used."""
+    scaled: Changes = field(default_factory=dict)
     estimated_seconds: float | None = None
     """For a run without a budget."""
 
@@ -120,8 +119,7 @@ def _scaled(plan: Plan, worker: LocalWorker, budget: Budget, settings: Settings,
         search=share * total,
         final_batch_size=settings.training.batch_size or batch_size,
         final_epochs=epochs,
-        scaled=_differences(asked.model_dump(), used.model_dump())
-        | {"final.epochs": (asked.final.epochs, round(epochs, 1))},
+        scaled=changes_between(asked, used) | {"final.epochs": (asked.final.epochs, round(epochs, 1))},
     )
 
 
@@ -138,13 +136,3 @@ def _estimate(worker: LocalWorker, plan: Plan, share: float, *, stops_early: boo
     search = TRIAL_OVERHEAD * evaluations * partial_steps(partial_split(data, settings), settings) / 2
     final = settings.final.members * settings.final.epochs * len(data.labels) / recipe.batch_size
     return worker.seconds_per_step(graph, recipe) * (search * (share > 0) + final * (share < 1))
-
-
-def _differences(asked: dict[str, Any], used: dict[str, Any], prefix: str = "") -> dict[str, tuple[Any, Any]]:
-    changes: dict[str, tuple[Any, Any]] = {}
-    for name, value in asked.items():
-        if isinstance(value, dict):
-            changes |= _differences(value, used[name], f"{name}.")
-        elif value != used[name]:
-            changes[prefix + name] = value, used[name]
-    return changes

@@ -6,7 +6,7 @@ from random import Random
 
 from avidity.data.training_set import TrainingSet
 from avidity.nets.build import cost_of
-from avidity.search.immunes.splits import final_split
+from avidity.search.papers import final_split
 from avidity.search.sizing import images_deserved, task_of
 from avidity.settings import ImmunesSettings
 from avidity.spaces.graph import Graph, GraphGenome, add_nodes, decode_graph
@@ -83,7 +83,7 @@ def widest_worthwhile(worker: LocalWorker, budget: Budget, template: GraphGenome
 
 def scale_search(settings: ImmunesSettings, data: TrainingSet, steps: float) -> ImmunesSettings:
     """Shortens the trials first. Once they are as short as is useful, the population shrinks."""
-    partial, images = settings.partial, len(final_split(data, settings).training)
+    partial, images = settings.partial, len(final_split(data, settings.hold_out).training)
     steps /= TRIAL_OVERHEAD
     lengths = (min(length, steps / count) for count, length in zip(_TRIAL_COUNTS, _TRIAL_STEPS, strict=True))
     trial_steps = max(steps / typical_evaluations(settings), *lengths, 1)

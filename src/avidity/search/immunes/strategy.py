@@ -2,17 +2,13 @@
 
 from collections.abc import Sequence
 
-import numpy as np
-
-from avidity.data.training_set import Split
-from avidity.ensemble.calibration import fit_temperature
-from avidity.ensemble.selection import Choice, Estimate, Panel
+from avidity.ensemble.selection import Choice
 from avidity.errors import AvidityError
 from avidity.search.delivery import Delivery, describe, member_allowances, sound
 from avidity.search.immunes.baselines import ALGORITHMS
 from avidity.search.immunes.plan import Plan, stops_on_plateau
-from avidity.search.immunes.splits import final_split
 from avidity.search.immunes.training import TrainingArena
+from avidity.search.papers import announce, final_split, fixed_vote
 from avidity.search.population import Individual
 from avidity.search.progress import Observer
 from avidity.search.trials import Candidate, Trials
@@ -21,15 +17,8 @@ from avidity.spaces.graph import GraphGenome
 
 
 def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) -> Delivery:
-    if plan.scaled:
-        changes = (f"{name} {used} (from {asked or 'no limit'})" for name, (asked, used) in plan.scaled.items())
-        observer.note(f"The [immunes] settings are scaled to the budget: {', '.join(changes)}.")
-    if plan.estimated_seconds:
-        end = "the paper's stopping rule" if stops_on_plateau(settings) else "immunes.max_evaluations"
-        observer.note(
-            f"There is no time limit, so this runs to {end if plan.search else 'its last epoch'}: roughly "
-            f"{_duration(plan.estimated_seconds)} here, and several times that if the networks grow large."
-        )
+    end = "the paper's stopping rule" if stops_on_plateau(settings) else "immunes.max_evaluations"
+    announce(observer, "immunes", plan.scaled, plan.estimated_seconds, end if plan.search else "its last epoch")
     arena, stopped_by = TrainingArena(trials, plan, observer), None
     survivors: list[Individual] = []
     if plan.search:
@@ -52,20 +41,9 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
             member_allowances(trials, len(lineages), observer), lineages, strict=False
         )
     ]
-    choice, estimate = _vote(trials, sound(finalists), final_split(trials.data, plan.settings))
+    split = final_split(trials.data, plan.settings.hold_out)
+    choice, estimate = fixed_vote(trials, _by_affinity(trials, sound(finalists)), split)
     return Delivery(describe(trials, choice), estimate, population, stopped_by)
-
-
-def _vote(trials: Trials, members: Sequence[Candidate], split: Split) -> tuple[Choice, Estimate | None]:
-    weights = _by_affinity(trials, members)
-    if split.fold is None:
-        return Choice(weights, 1.0), None
-    panel = Panel(
-        tuple(weights), np.stack([trials.held_out(one) for one in members]), trials.data.labels[split.scoring]
-    )
-    vote = panel.vote(np.array(list(weights.values())))
-    estimate = Estimate.of(int((vote.argmax(1) == panel.labels).sum()), len(vote))
-    return Choice(weights, fit_temperature(vote, panel.labels)), estimate
 
 
 def _by_affinity(trials: Trials, members: Sequence[Candidate]) -> dict[int, float]:
@@ -73,10 +51,3 @@ def _by_affinity(trials: Trials, members: Sequence[Candidate]) -> dict[int, floa
     searched = [one.parent if one.origin == "final" else one.id for one in members]
     affinities = [1.0 if one is None else max(trials.candidates[one].score, 1e-6) for one in searched]
     return {one.id: affinity / sum(affinities) for one, affinity in zip(members, affinities, strict=True)}
-
-
-def _duration(seconds: float) -> str:
-    for size, unit in ((86400, "days"), (3600, "hours"), (60, "minutes")):
-        if seconds >= 2 * size:
-            return f"{seconds / size:.0f} {unit}"
-    return f"{seconds:.0f} seconds"

@@ -10,21 +10,21 @@ from avidity.nets.build import cost_of
 from avidity.runs.folder import SEARCH_STATE
 from avidity.search.immunes.arena import Arena, Birth
 from avidity.search.immunes.plan import Plan
-from avidity.search.immunes.splits import final_split, partial_split, partial_steps
+from avidity.search.immunes.splits import partial_split, partial_steps
+from avidity.search.papers import final_split, pad_and_crop
 from avidity.search.population import Individual, SearchState, mean_score
 from avidity.search.progress import Observer
 from avidity.search.sizing import augmentation_for, task_of
-from avidity.search.trials import Candidate, Origin, Trials, accuracy
+from avidity.search.trials import Candidate, Inheritance, Origin, Trials, accuracy
 from avidity.spaces.augmentation import Augmentation, Symmetry
 from avidity.spaces.graph import Graph, GraphGenome, add_nodes, decode_graph, mutate_graph
-from avidity.spaces.shapes import Shape, Task
+from avidity.spaces.shapes import Task
 from avidity.training.budget import Allowance
 from avidity.training.loop import steps_per_epoch
 from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe
 from avidity.workers.job import Job
 
-_PAPER_SIDES = (28, 32)
 _TRIAL_RATE = 0.15
 """High, so that a new layer can catch up with inherited ones within a short trial."""
 
@@ -74,7 +74,7 @@ class TrainingArena(Arena):
 
     def train_in_full(self, genome: GraphGenome, parent: Individual | None, allowance: Allowance) -> Candidate:
         """Section III-E. With an infinite allowance it takes the settings' epochs."""
-        graph, split = decode_graph(genome, self._task), final_split(self._trials.data, self.settings)
+        graph, split = decode_graph(genome, self._task), final_split(self._trials.data, self.settings.hold_out)
         steps = self.settings.final.epochs * steps_per_epoch(len(split.training), self._plan.final_batch_size)
         job = Job(
             graph,
@@ -101,10 +101,8 @@ class TrainingArena(Arena):
 
     def _train(self, job: Job, genome: GraphGenome, origin: Origin, parent: Individual | None) -> Candidate:
         source = self._trials.candidates[parent.id] if parent else None
-        whole_layers_only = not self.settings.partial_inheritance
-        return self._trials.train(
-            job, genome, origin, self.generation, source, accuracy, whole_layers_only=whole_layers_only
-        )
+        inheritance: Inheritance = "overlap" if self.settings.partial_inheritance else "whole layers"
+        return self._trials.train(job, genome, origin, self.generation, source, accuracy, inheritance)
 
     def _recipe(self, graph: Graph, *, final: bool) -> Recipe:
         partial, full, plan = self.settings.partial, self.settings.final, self._plan
@@ -115,10 +113,9 @@ class TrainingArena(Arena):
             return Recipe(
                 batch_size, Augmentation(symmetry, **strength), muon_rate=plan.muon_rate if final else _TRIAL_RATE
             )
-        shift = partial.padding / _reference_side(graph.input)
         recipe = Recipe(
             batch_size,
-            Augmentation(symmetry, shift, cutout=partial.cutout, padding="zeros"),
+            pad_and_crop(partial.padding, graph.input, symmetry, partial.cutout),
             label_smoothing=0.0,
             adam_rate=partial.learning_rate,
             weight_decay=partial.weight_decay,
@@ -128,8 +125,3 @@ class TrainingArena(Arena):
         )
         restarts = tuple(epoch / full.epochs for epoch in full.restarts if epoch < full.epochs)
         return replace(recipe, adam_rate=recipe.adam_rate / full.rate_divisor, restarts=restarts) if final else recipe
-
-
-def _reference_side(shape: Shape) -> int:
-    """Padding is given in pixels at the paper's image sizes, and in proportion beyond them."""
-    return min(max(min(shape.height, shape.width), _PAPER_SIDES[0]), _PAPER_SIDES[1])

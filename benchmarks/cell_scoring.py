@@ -1,0 +1,95 @@
+"""Times the scoring of SI-ENAS's generations, in a real search with 25 parents, against scoring each in turn.
+
+Parents are scored before their offspring exist, as in Algorithm 1, so the two groups share no computation unless
+candidates are dropped early. No test part is read.
+"""
+
+import argparse
+import time
+from dataclasses import replace
+
+from bench_trials import open_trials
+from results import this_machine
+from table import print_markdown
+
+from avidity.search.progress import Observer
+from avidity.search.si_enas.evolution import evolve, initial_population
+from avidity.search.si_enas.exam import Exam
+from avidity.search.si_enas.habitat import TrainingHabitat
+from avidity.search.si_enas.plan import make_plan
+from avidity.settings import resolve_settings
+from avidity.spaces.wiring import wire
+
+
+def score_in_turn(template, store_of, batches, individuals) -> list[float]:
+    """The reference, which shares nothing between individuals."""
+    images, scores = sum(len(labels) for _, labels in batches), []
+    for one in individuals:
+        wiring = wire([replace(template, cells=one)])
+        scores.append(sum(int(store_of(one).count_right(wiring, *batch)) for batch in batches) / images)
+    return scores
+
+
+class TimedHabitat(TrainingHabitat):
+    timed_generations: list[int]
+    rows: list[list[str]]
+
+    def fitness(self, individuals):
+        if self.state.generation in self.timed_generations:
+            self.rows.append(self._compare(individuals))
+        return super().fitness(individuals)
+
+    def _compare(self, individuals) -> list[str]:
+        parents, setting = (
+            individuals[: len(individuals) // 2],
+            (self.template, self.weights.store_of, self.exam.batches),
+        )
+        exact_exam, early_exam, clock = Exam(*setting), Exam(*setting), [time.perf_counter()]
+        reference = score_in_turn(*setting, individuals)
+        clock.append(time.perf_counter())
+        exact_exam.exact(parents)
+        exact = exact_exam.exact(individuals)
+        clock.append(time.perf_counter())
+        early_exam.first_round(parents)
+        early = early_exam.dropping_early(individuals)
+        clock.append(time.perf_counter())
+        in_turn = clock[1] - clock[0]
+        rank = 1 + sum(score > exact[max(early, key=early.get)] for score in exact.values())
+        return [
+            *map(str, (self.state.generation, len(set(parents)), len(exact))),
+            f"{in_turn:.1f}",
+            f"{in_turn / (clock[2] - clock[1]):.2f}",
+            "yes" if reference == [exact[one] for one in individuals] else "NO",
+            f"{in_turn / (clock[3] - clock[2]):.1f}",
+            str(rank),
+        ]
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--generations", type=int, nargs="+", default=[0, 2, 5, 11], help="which to time")
+    parser.add_argument("--validation", type=int, default=2048, help="images")
+    parser.add_argument("--literal", action="store_true", help="the paper's operators, with nothing to keep variety")
+    parser.add_argument("--device", default="cpu")
+    parser.add_argument("--seed", type=int, default=0)
+    args = parser.parse_args()
+
+    count = max(args.generations) + 1
+    table = {"width": 16, "stem_stride": 2, "generations": count}
+    table |= {"resampling": 0, "distinct_survivors": False} if args.literal else {}
+    settings = resolve_settings(strategy="si-enas", steps=10**6, seed=args.seed, si_enas=table)
+    with open_trials(args.data, settings, args.device) as trials:
+        plan = make_plan(trials.worker, trials.budget, settings, ())
+        used = plan.settings.changed(validation_share=args.validation / len(trials.data.split(0).training))
+        founders = initial_population((), used, trials.rng("founders"))
+        habitat = TimedHabitat(trials, replace(plan, settings=used, search=150 * count), founders, Observer())
+        habitat.timed_generations, habitat.rows = args.generations, []
+        evolve(founders, habitat, used)
+    print(f"{this_machine(args.device)}; {vars(args)}\n")
+    header = ["Generation", "Distinct parents", "Distinct of 50", "In turn, s", "Exact, times as fast", "Equal"]
+    print_markdown([*header, "Dropping early, times as fast", "Its best's exact rank"], *habitat.rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""SI-ENAS: sampled training of the parents, and offspring that inherit their nodes."""
