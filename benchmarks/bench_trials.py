@@ -10,6 +10,7 @@ from pathlib import Path
 from avidity.cli.process import keep_freed_memory
 from avidity.data.training_set import read_training_set
 from avidity.runs.folder import RunFolder
+from avidity.search.rounds import Round
 from avidity.search.trials import Trials
 from avidity.settings import Settings
 from avidity.training.budget import Budget
@@ -23,5 +24,5 @@ def open_trials(data: str, settings: Settings, device: str) -> Iterator[Trials]:
     hardware = choose_hardware(device, settings.training.precision)
     worker = LocalWorker(read_training_set(data, settings, lambda _: None), hardware, repeatable=False)
     budget = Budget(settings.steps or inf, "steps", time.monotonic())
-    with tempfile.TemporaryDirectory() as scratch:
-        yield Trials(worker, RunFolder.create(Path(scratch), {}), budget, settings.seed)
+    with tempfile.TemporaryDirectory() as scratch, RunFolder.create(Path(scratch), {}) as run:
+        yield Trials(worker, run, budget, settings, Round())

@@ -52,11 +52,12 @@ def main() -> None:
             break
         fitness = habitat.exam.exact(parents)
         # Mates are drawn evenly, so that the offspring span the whole range.
-        offspring = node_inheritance(parents, dict.fromkeys(parents, 0.0), used, rng)
+        offspring = node_inheritance(parents * 2, dict.fromkeys(parents, 0.0), used, rng)
+        offspring = list({one.cells: one for one in offspring if one.cells not in parents}.values())[: args.networks]
         habitat.hand_down_weights(fitness, offspring)
         inherited = habitat.exam.exact([child.cells for child in offspring])
         print(f"Parents' mean fitness {fmean(fitness.values()):.3f}, offspring's {fmean(inherited.values()):.3f}.")
-        compare_carrying(habitat, fitness, rng)
+        compare_carrying(habitat, trials.objective, fitness, rng)
 
         separate, stacks = [], [replace(habitat.template, cells=one) for one in inherited]
         for stack in stacks:
@@ -74,13 +75,13 @@ def main() -> None:
     print_markdown(["Predictor", "Rank correlation with separate training"], *rows)
 
 
-def compare_carrying(habitat: TrainingHabitat, parents: dict, rng: Random, count: int = 20) -> None:
+def compare_carrying(habitat: TrainingHabitat, objective, parents: dict, rng: Random, count: int = 20) -> None:
     """On mutants for which it makes a difference."""
 
     def score(child: Child) -> float:
-        return Exam(habitat.template, habitat.weights.store_of, habitat.exam.batches[:4]).exact([child.cells])[
-            child.cells
-        ]
+        return Exam(habitat.template, habitat.weights.store_of, habitat.exam.batches[:4], objective).exact(
+            [child.cells]
+        )[child.cells]
 
     nodes, pairs = habitat.weights.store_of(next(iter(parents))).nodes, []
     saved = {name: tensor.clone() for name, tensor in nodes.state_dict().items()}

@@ -8,6 +8,7 @@ import argparse
 import time
 from dataclasses import replace
 
+import torch
 from bench_trials import open_trials
 from results import this_machine
 from table import print_markdown
@@ -21,12 +22,13 @@ from avidity.settings import resolve_settings
 from avidity.spaces.wiring import wire
 
 
-def score_in_turn(template, store_of, batches, individuals) -> list[float]:
+def score_in_turn(template, store_of, batches, objective, individuals) -> list[float]:
     """The reference, which shares nothing between individuals."""
-    images, scores = sum(len(labels) for _, labels in batches), []
+    truth, scores = torch.cat([labels for _, labels in batches]).cpu().numpy(), []
     for one in individuals:
         wiring = wire([replace(template, cells=one)])
-        scores.append(sum(int(store_of(one).count_right(wiring, *batch)) for batch in batches) / images)
+        votes = torch.cat([store_of(one).predict(wiring, images)[0] for images, _ in batches])
+        scores.append(objective.score(votes.cpu().numpy(), truth))
     return scores
 
 
@@ -42,7 +44,7 @@ class TimedHabitat(TrainingHabitat):
     def _compare(self, individuals) -> list[str]:
         parents, setting = (
             individuals[: len(individuals) // 2],
-            (self.template, self.weights.store_of, self.exam.batches),
+            (self.template, self.weights.store_of, self.exam.batches, self._trials.objective),
         )
         exact_exam, early_exam, clock = Exam(*setting), Exam(*setting), [time.perf_counter()]
         reference = score_in_turn(*setting, individuals)

@@ -9,6 +9,7 @@ from PIL import Image
 
 from avidity.data.training_set import read_training_set
 from avidity.fit import fit
+from avidity.inference import predict
 from avidity.runs.folder import RunFolder
 from avidity.search.progress import Observer
 from avidity.settings import resolve_settings
@@ -26,6 +27,10 @@ def stripes(count, size=(12, 12), bands=3, seed=0):
 def save_npz(path, **arrays):
     np.savez(path, **arrays)
     return str(path)
+
+
+def idx_bytes(array):
+    return bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype(np.uint8).tobytes()
 
 
 def save_folders(root, images, labels, names=("rows", "columns", "checks")):
@@ -55,6 +60,10 @@ def fit_with_notes(data, out, starts=None, **options):
     settings, notes = resolve_settings(None, starts and starts.settings, **{"device": "cpu"} | options), Notes()
     summary = fit(data, out, settings, notes, time.monotonic(), starts.genomes(settings) if starts else ())
     return summary, RunFolder.open(out), notes.text
+
+
+def answers(run, *inputs):
+    return np.concatenate([chunk.probabilities for chunk in predict(run, inputs)])
 
 
 def avidity(*arguments):

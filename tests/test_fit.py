@@ -3,7 +3,7 @@ import time
 
 import numpy as np
 import pytest
-from made import run_fit, save_folders, save_npz, stripes
+from made import answers, run_fit, save_folders, save_npz, stripes
 from sklearn.datasets import load_digits
 
 from avidity.errors import AvidityError
@@ -29,6 +29,7 @@ def test_the_expected_accuracy_agrees_with_the_test_part(tmp_path, device):
     assert (evaluation.images, evaluation.part) == (1197, "test")
     assert 0.9 < low < evaluation.accuracy < high
     assert evaluation.ece < 0.05
+    assert not (summary.at_chance or evaluation.at_chance)
     assert evaluate(tmp_path / "run", data, "cpu").nll == pytest.approx(evaluation.nll, abs=1e-3)
 
 
@@ -37,6 +38,7 @@ def test_shuffled_labels_are_expected_at_chance(tmp_path):
     data = save_npz(tmp_path / "data.npz", x_train=DIGITS.images[:400], y_train=labels)
     summary = run_fit(data, tmp_path / "run", steps=600, search={"share": 0.4}, training={"batch_size": 16})
     assert summary.generations > 2
+    assert summary.at_chance
     assert summary.expected_accuracy_interval[0] < 0.5 < summary.expected_accuracy_interval[1]
 
 
@@ -56,7 +58,7 @@ def test_odd_data_and_tiny_budgets_still_give_a_model(tmp_path, count, size, ban
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=np.array([-5, 10, 70])[labels])
     run_fit(data, tmp_path / "run", steps=steps)
     np.save(tmp_path / "new.npy", images)
-    predictions = predict(tmp_path / "run", [tmp_path / "new.npy"])
+    (predictions,) = predict(tmp_path / "run", [tmp_path / "new.npy"])
     assert predictions.classes == (-5, 10, 70)
     assert np.allclose(predictions.probabilities.sum(1), np.ones(count))
 
@@ -71,7 +73,7 @@ def test_files_and_arrays_get_the_same_answers_from_a_moved_run(photo_run, tmp_p
     moved, (images, labels) = shutil.copytree(photo_run, tmp_path / "moved"), stripes(6, size=(24, 30), seed=5)
     save_folders(tmp_path / "new", images, labels * 0)
     np.save(tmp_path / "new.npy", images)
-    from_files, from_array = np.split(predict(moved, [tmp_path / "new", tmp_path / "new.npy"]).probabilities, 2)
+    from_files, from_array = np.split(answers(moved, tmp_path / "new", tmp_path / "new.npy"), 2)
     assert np.allclose(from_files, from_array, atol=1e-5)
 
 
@@ -81,14 +83,14 @@ def test_files_and_arrays_get_the_same_answers_from_a_moved_run(photo_run, tmp_p
 def test_arrays_unlike_the_training_images_are_refused(photo_run, tmp_path, array, message):
     np.save(tmp_path / "new.npy", array)
     with pytest.raises(AvidityError, match=message):
-        predict(photo_run, [tmp_path / "new.npy"])
+        answers(photo_run, tmp_path / "new.npy")
 
 
 def test_image_files_are_refused_by_a_model_of_arrays_from_zero_to_one(photos, tmp_path):
     images, labels = stripes(30)
     run_fit(save_npz(tmp_path / "data.npz", x_train=images / 255, y_train=labels), tmp_path / "run", steps=1)
     with pytest.raises(AvidityError, match="Scale them"):
-        predict(tmp_path / "run", [photos / "test"])
+        answers(tmp_path / "run", photos / "test")
 
 
 def test_evaluate_matches_classes_by_name_and_uses_everything_without_a_test_part(photos, photo_run, tmp_path):
@@ -98,3 +100,22 @@ def test_evaluate_matches_classes_by_name_and_uses_everything_without_a_test_par
     shutil.copytree(photos / "test" / "-1", tmp_path / "stranger")
     with pytest.raises(AvidityError, match="training did not: stranger"):
         evaluate(photo_run, str(tmp_path))
+
+
+@pytest.mark.parametrize(("metric", "least_recall"), [("accuracy", 0.5), ("balanced-accuracy", 0.8)])
+def test_a_class_twenty_times_rarer_is_learned(tmp_path, metric, least_recall):
+    x, y = DIGITS.images, (DIGITS.target == 8).astype(int)
+    common, rare = np.flatnonzero(y == 0), np.flatnonzero(y == 1)
+    train, test = np.r_[common[::2][:600], rare[::2][:30]], np.r_[common[1::2], rare[1::2]]
+    data = save_npz(tmp_path / "data.npz", x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test])
+    run_fit(data, tmp_path / "run", steps=200, metric=metric)
+    common, rare = evaluate(tmp_path / "run", data).classes
+    assert (common.recall > 0.9, rare.recall > least_recall, rare.images) == (True, True, 87)
+
+
+def test_a_search_that_is_delivered_as_it_is_never_trains_on_the_validation_part(tmp_path):
+    x, y = stripes(90)
+    for name, labels in (("a", y[60:]), ("b", y[60:][::-1])):
+        data = save_npz(tmp_path / f"{name}.npz", x_train=x[:60], y_train=y[:60], x_val=x[60:], y_val=labels)
+        run_fit(data, tmp_path / name, steps=30, search={"final_training": False})
+    assert delivered(tmp_path / "a") == delivered(tmp_path / "b")

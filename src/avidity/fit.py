@@ -1,9 +1,10 @@
 """One job from top to bottom: read, plan, search, finish, ensemble, save."""
 
 import math
+import os
 import time
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -14,38 +15,30 @@ import torch
 from avidity.data.images import Label
 from avidity.data.training_set import TrainingSet, read_training_set
 from avidity.errors import AvidityError
-from avidity.runs.folder import FOLDS, MODEL, SUMMARY, RunFolder, check_vacant
-from avidity.search.auto import plan as auto_plan
-from avidity.search.auto import strategy as auto
-from avidity.search.delivery import Delivery
-from avidity.search.immunes import plan as immunes_plan
-from avidity.search.immunes import strategy as immunes
+from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder, check_vacant
+from avidity.search.candidate import AnyGenome
+from avidity.search.delivery import Delivery, choose_among, describe_choice
 from avidity.search.progress import Observer
-from avidity.search.si_enas import plan as si_enas_plan
-from avidity.search.si_enas import strategy as si_enas
-from avidity.search.trials import AnyGenome, Trials
-from avidity.settings import IMMUNES_STRATEGIES, Settings
-from avidity.spaces.cells import CellGenome
-from avidity.spaces.graph import GraphGenome
-from avidity.spaces.macro import Genome
+from avidity.search.rescue import save_best_so_far
+from avidity.search.rounds import Round
+from avidity.search.strategies import STRATEGIES
+from avidity.search.trials import Trials
+from avidity.settings import Settings
 from avidity.training.budget import Budget
-from avidity.training.device import Hardware, choose_hardware
+from avidity.training.device import choose_hardware
 from avidity.workers.local import LocalWorker
 
-_STRATEGIES: dict[str, tuple[type, Callable[..., Any], Callable[..., Delivery]]] = {
-    "auto": (Genome, auto_plan.make_plan, auto.execute),
-    "si-enas": (CellGenome, si_enas_plan.make_plan, si_enas.execute),
-    **dict.fromkeys(IMMUNES_STRATEGIES, (GraphGenome, immunes_plan.make_plan, immunes.execute)),
-}
 
-
-@dataclass(frozen=True)
+@dataclass(frozen=True, kw_only=True)
 class Summary:
     run: str
     expected_accuracy: float | None
     expected_accuracy_interval: tuple[float, float] | None
+    expected_balanced_accuracy: float | None = None
+    at_chance: bool = False
     held_out_images: int
     images: int
+    skipped_images: int = 0
     classes: tuple[Label, ...]
     members: int
     parameters: int
@@ -61,59 +54,81 @@ def fit(
     data: str, out: Path, settings: Settings, observer: Observer, started: float, starts: Sequence[AnyGenome] = ()
 ) -> Summary:
     """`started` is when the time limit began to run, on time.monotonic's scale. `starts` are genomes to begin with."""
-    budget = Budget(settings.time or settings.steps or math.inf, "seconds" if settings.time else "steps", started)
-    make_plan, execute = _strategy(settings, starts)
+    _check_starts(settings, starts)
     check_vacant(out)
-    hardware = choose_hardware(settings.device, settings.training.precision)
+    budget = budget_of(settings, started)
+    worker = read_into_worker(data, settings, budget, observer)
+    for note in worker.data.record.notes:
+        observer.note(note)
+    plan, first = plan_round(worker, budget, settings, starts, Round(is_from_genomes=bool(starts)), observer)
+    with RunFolder.create(out, manifest_of(data, worker, settings, plan, first)) as run:
+        return carry_out(Trials(worker, run, budget, settings, first), plan, settings, observer, started)
 
+
+def budget_of(settings: Settings, started: float) -> Budget:
+    return Budget(settings.time or settings.steps or math.inf, "seconds" if settings.time else "steps", started)
+
+
+def read_into_worker(data: str, settings: Settings, budget: Budget, observer: Observer) -> LocalWorker:
+    hardware = choose_hardware(settings.device, settings.training.precision)
     observer.phase("Reading the images")
     training_set = read_training_set(data, settings, partial(_require_time, budget))
-    for note in training_set.notes:
-        observer.note(note)
     worker = LocalWorker(training_set, hardware, repeatable=settings.steps is not None)
     if budget.unit == "seconds":
         _require_time(budget, worker.cache.seconds_to_fill())
+    return worker
 
+
+def plan_round(
+    worker: LocalWorker, budget: Budget, settings: Settings, starts: Sequence[AnyGenome], new: Round, observer: Observer
+) -> tuple[Any, Round]:
     observer.phase("Planning")
-    plan = make_plan(worker, budget, settings, starts)
-    run = _start_run(out, data, settings, hardware, training_set, plan)
-    trials = Trials(worker, run, budget, settings.seed)
-    delivery: Delivery = execute(trials, plan, settings, observer)
+    plan = STRATEGIES[settings.strategy].make_plan(worker, budget, settings, starts)
+    return plan, replace(new, budget_left=budget.left() if budget.unit == "seconds" else None)
 
-    members, estimate = delivery.ensemble.members, delivery.estimate
-    run.write_record(MODEL, delivery.ensemble)
-    trials.keep_weights_of([*(member.candidate for member in members), *delivery.survivors])
-    searched = {candidate.generation for candidate in trials.candidates if candidate.origin not in ("probe", "final")}
-    summary = Summary(
-        run=str(out),
-        expected_accuracy=estimate.accuracy if estimate else None,
-        expected_accuracy_interval=estimate.interval if estimate else None,
-        held_out_images=estimate.images if estimate else 0,
-        images=len(training_set.labels),
-        classes=training_set.classes,
-        members=len(members),
-        parameters=sum(trials.candidates[member.candidate].parameters for member in members),
-        candidates=len(trials.candidates),
-        generations=1 + max(searched, default=-1),
-        search_stopped_by=delivery.stopped_by,
-        steps=budget.steps,
-        seconds=round(time.monotonic() - started, 2),
-        device=str(hardware.device),
-    )
-    run.write_record(SUMMARY, summary)
+
+def manifest_of(data: str, worker: LocalWorker, settings: Settings, plan: Any, current: Round) -> dict[str, Any]:
+    hardware = worker.hardware
+    return {
+        "versions": {"avidity": version("avidity"), "torch": str(torch.__version__)},
+        "data": os.path.abspath(data) if Path(data).exists() else data,  # noqa: PTH100 - links stay as they were given
+        "data_digest": worker.data.digest,
+        "settings": settings,
+        "machine": {
+            "device": str(hardware.device),
+            "precision": str(hardware.dtype),
+            "threads": torch.get_num_threads(),
+        },
+        "round": current,
+        "plan": plan,
+    }
+
+
+def carry_out(trials: Trials, plan: Any, settings: Settings, observer: Observer, started: float) -> Summary:
+    run = trials.run
+    try:
+        _save_data(run, trials.data)
+        delivery = STRATEGIES[settings.strategy].execute(trials, plan, settings, observer)
+        delivery = _with_earlier_members(trials, delivery, settings)
+    except KeyboardInterrupt:
+        observer.phase("Stopping")
+        saved = save_best_so_far(trials, settings.ensemble.max_members)
+        state = "holds the best model so far" if saved else "has no model yet"
+        observer.note(f"Stopped. The run {state}. To go on: {run.resume_command}")
+        raise
+    run.write_record(MODEL, describe_choice(trials, delivery.choice))
+    summary = _summarise(trials, delivery, started)
+    run.finish(summary, [*delivery.choice.weights, *delivery.survivors])
     return summary
 
 
-def _strategy(settings: Settings, starts: Sequence[AnyGenome]) -> tuple[Callable[..., Any], Callable[..., Delivery]]:
-    """How it plans, and how it carries the plan out."""
-    space, make_plan, execute = _STRATEGIES[settings.strategy]
-    if not all(isinstance(start, space) for start in starts):
+def _check_starts(settings: Settings, starts: Sequence[AnyGenome]) -> None:
+    if not all(isinstance(start, STRATEGIES[settings.strategy].genome) for start in starts):
         raise AvidityError(f"These genomes are not of a space that {settings.strategy} searches. Leave out --strategy.")
     if settings.search.keep_searching and not starts:
         raise AvidityError("--keep-searching needs something to go on from. Add --from RUN or --genome FILE.json.")
     if starts and not (settings.search.final_training or settings.search.keep_searching):
         raise AvidityError("With --search-only there is nothing to do with these genomes. Add --keep-searching.")
-    return make_plan, execute
 
 
 def _require_time(budget: Budget, reading_left: float) -> None:
@@ -125,12 +140,40 @@ def _require_time(budget: Budget, reading_left: float) -> None:
         )
 
 
-def _start_run(
-    out: Path, source: str, settings: Settings, hardware: Hardware, data: TrainingSet, plan: object
-) -> RunFolder:
-    machine = {"device": str(hardware.device), "precision": str(hardware.dtype), "threads": torch.get_num_threads()}
-    versions = {"avidity": version("avidity"), "torch": str(torch.__version__)}
-    manifest = {"versions": versions, "data": source, "settings": settings, "machine": machine, "plan": plan}
-    run = RunFolder.create(out, manifest)
+def _save_data(run: RunFolder, data: TrainingSet) -> None:
     run.write_tensors(FOLDS, {"labels": torch.from_numpy(data.labels), "folds": torch.from_numpy(data.folds)})
-    return run
+    run.write_record(DATA, data.record)
+
+
+def _with_earlier_members(trials: Trials, delivery: Delivery, settings: Settings) -> Delivery:
+    """They stay as long as they add something, so more time does not lose a good model."""
+    earlier = [trials.candidates[one] for one in trials.round.carried if trials.candidates[one].origin == "final"]
+    if not earlier:
+        return delivery
+    members = earlier + [trials.candidates[one] for one in delivery.choice.weights]
+    choice, estimate = choose_among(trials, members, settings.ensemble.max_members)
+    return replace(delivery, choice=choice, estimate=estimate)
+
+
+def _summarise(trials: Trials, delivery: Delivery, started: float) -> Summary:
+    estimate, members, data = delivery.estimate, delivery.choice.weights, trials.data
+    last_of_round = {one.round: one.generation for one in trials.candidates if one.origin not in ("probe", "final")}
+    return Summary(
+        run=str(trials.run.path),
+        expected_accuracy=estimate.accuracy if estimate else None,
+        expected_accuracy_interval=estimate.interval if estimate else None,
+        expected_balanced_accuracy=estimate.balanced_accuracy if estimate else None,
+        at_chance=bool(estimate and estimate.at_chance),
+        held_out_images=estimate.images if estimate else 0,
+        images=len(data.labels),
+        skipped_images=len(data.record.skipped),
+        classes=data.classes,
+        members=len(members),
+        parameters=sum(trials.candidates[member].parameters for member in members),
+        candidates=len(trials.candidates),
+        generations=sum(1 + generation for generation in last_of_round.values()),
+        search_stopped_by=delivery.stopped_by,
+        steps=trials.round.earlier_steps + trials.budget.steps,
+        seconds=round(time.monotonic() - started, 2),
+        device=str(trials.worker.hardware.device),
+    )

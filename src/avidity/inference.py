@@ -1,6 +1,5 @@
-"""Applies a finished run to new images: predict and evaluate."""
+"""Applies a run's model to new images: predict and evaluate."""
 
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
@@ -11,13 +10,16 @@ from torch import Tensor
 
 from avidity.data.arrays import ArrayImages
 from avidity.data.folds import Indices
-from avidity.data.images import Images, Label, check_scale
+from avidity.data.images import Chunk, Images, Label, check_scale
+from avidity.data.skipping import Skipped
 from avidity.data.sources import open_inputs, open_source
 from avidity.data.training_set import number_labels
 from avidity.ensemble.calibration import Probabilities, expected_calibration_error, losses
+from avidity.ensemble.estimate import Estimate, recalls
 from avidity.ensemble.model import Ensemble, EnsembleRecord, load_ensemble
 from avidity.nets.build import cost_of
 from avidity.runs.folder import RunFolder
+from avidity.settings import DataSettings
 from avidity.training.device import choose_device
 
 _ACTIVATIONS_PER_BATCH = {"cpu": 1 << 22, "mps": 1 << 25, "cuda": 1 << 27}
@@ -29,6 +31,8 @@ class Predictions:
     inputs: list[str]
     classes: tuple[Label, ...]
     probabilities: Probabilities
+    problems: Sequence[str]
+    """Of the inputs that could not be read."""
 
 
 @dataclass(frozen=True)
@@ -39,15 +43,25 @@ class MemberResult:
 
 
 @dataclass(frozen=True)
+class ClassResult:
+    label: Label
+    images: int
+    recall: float
+
+
+@dataclass(frozen=True)
 class Evaluation:
     accuracy: float
     balanced_accuracy: float
     nll: float
     ece: float
+    at_chance: bool
     images: int
     part: str
     """Which images were used: test or all."""
+    classes: tuple[ClassResult, ...]
     members: tuple[MemberResult, ...]
+    skipped: Sequence[str]
 
 
 @dataclass(frozen=True)
@@ -60,66 +74,74 @@ class Answers:
     probabilities: Probabilities
     member_labels: Indices
     """(members, images)"""
+    skipped: Sequence[str]
 
 
-def predict(run: Path, inputs: Sequence[Path], device: str = "auto") -> Predictions:
-    ensemble = load_ensemble(RunFolder.open(run))
-    parts = open_inputs(inputs, ensemble.record.canvas)
-    probabilities = torch.cat([ensemble.combine(votes) for votes in _poll(ensemble, parts, device)])
-    return Predictions([name for part in parts for name in part.names], ensemble.record.classes, probabilities.numpy())
+def predict(run: Path, inputs: Sequence[Path], device: str = "auto") -> Iterator[Predictions]:
+    """A few images at a time, in order."""
+    ensemble = load_ensemble(RunFolder.open(run)).to(choose_device(device))
+    for part in open_inputs(inputs, ensemble.record.canvas):
+        for chunk, votes in _poll(ensemble, part):
+            names, probabilities = [part.name(row) for row in chunk.rows], ensemble.combine(votes).numpy()
+            yield Predictions(names, ensemble.record.classes, probabilities, list(chunk.problems.values()))
 
 
-def answer(run: Path, data: str, device: str = "auto") -> Answers:
-    """On the data's test part, or on all of the data if it has none."""
-    ensemble, source = load_ensemble(RunFolder.open(run)), open_source(data)
+def answer(run: Path, data: str, device: str = "auto", label: str | None = None) -> Answers:
+    """On the data's test part, or on all of the data if it has none. `label` names a table's column of labels."""
+    folder = RunFolder.open(run)
+    ensemble = load_ensemble(folder).to(choose_device(device))
+    source = open_source(data, DataSettings(label=label or folder.manifest()["settings"]["data"].get("label")))
     parts = [source["test"]()] if "test" in source else [load() for load in source.values()]
-    labels = number_labels([label for part in parts for label in part.labels], ensemble.record.classes, data)
-    combined, by_member = [], []
-    for votes in _poll(ensemble, [part.images for part in parts], device):
-        combined.append(ensemble.combine(votes))
-        by_member.append(votes.argmax(2))
-    used = "test" if "test" in source else "all"
-    return Answers(ensemble.record, used, labels, torch.cat(combined).numpy(), torch.cat(by_member, 1).numpy())
+    numbered = [number_labels(part.labels, ensemble.record.classes, data) for part in parts]
+    skipped, labels, combined, by_member = Skipped(sum(map(len, numbered))), [], [], []
+    for part, numbers in zip(parts, numbered, strict=True):
+        for chunk, votes in _poll(ensemble, part.images):
+            skipped.add(chunk.problems)
+            labels.append(numbers[list(chunk.rows)])
+            combined.append(ensemble.combine(votes).numpy())
+            by_member.append(votes.argmax(2).numpy())
+    answers = np.concatenate(labels), np.concatenate(combined), np.concatenate(by_member, 1)
+    return Answers(ensemble.record, "test" if "test" in source else "all", *answers, skipped.problems)
 
 
-def evaluate(run: Path, data: str, device: str = "auto") -> Evaluation:
-    return measure(answer(run, data, device))
+def evaluate(run: Path, data: str, device: str = "auto", label: str | None = None) -> Evaluation:
+    return measure(answer(run, data, device, label))
 
 
 def measure(answers: Answers) -> Evaluation:
-    from sklearn.metrics import accuracy_score, balanced_accuracy_score  # Slow to import; `predict` does without.
-
-    labels, probabilities = answers.labels, answers.probabilities
-    with warnings.catch_warnings():
-        # A test part may well lack some classes.
-        warnings.simplefilter("ignore", UserWarning)
-        balanced_accuracy = balanced_accuracy_score(labels, probabilities.argmax(1))
+    labels, probabilities, predicted = answers.labels, answers.probabilities, answers.probabilities.argmax(1)
+    overall, by_class = Estimate.of(predicted, labels), zip(*recalls(predicted, labels), strict=True)
     return Evaluation(
-        accuracy=float(accuracy_score(labels, probabilities.argmax(1))),
-        balanced_accuracy=float(balanced_accuracy),
+        accuracy=overall.accuracy,
+        balanced_accuracy=overall.balanced_accuracy,
         nll=float(losses(probabilities, labels).mean()),
-        ece=expected_calibration_error(probabilities, labels),
+        ece=expected_calibration_error(probabilities.max(1), predicted == labels),
+        at_chance=overall.at_chance,
         images=len(labels),
         part=answers.part,
+        classes=tuple(ClassResult(answers.ensemble.classes[c], int(n), float(recall)) for c, n, recall in by_class),
         members=tuple(
             MemberResult(member.candidate, member.weight, float(np.mean(given == labels)))
             for member, given in zip(answers.ensemble.members, answers.member_labels, strict=True)
         ),
+        skipped=answers.skipped,
     )
 
 
 @torch.inference_mode()
-def _poll(ensemble: Ensemble, parts: Sequence[Images], device_name: str) -> Iterator[Tensor]:
-    """The members' votes, a batch at a time, on the CPU."""
-    device, canvas, peak = choose_device(device_name), ensemble.record.canvas, ensemble.record.peak
-    ensemble.to(device)
-    activations = max(cost_of(member.architecture).activations for member in ensemble.record.members)
-    for part in parts:
-        if isinstance(part, ArrayImages):
-            same_type = part.pixels.dtype.name == canvas.dtype != "float32"
-            check_scale(part.origin, part.peak(), peak, may_be_dark=same_type)
-        for chunk in part.read(canvas):
-            if not isinstance(part, ArrayImages):
-                check_scale("the image files", float(chunk.abs().max()), peak, may_be_dark=canvas.dtype != "float32")
-            for batch in chunk.split(max(8, _ACTIVATIONS_PER_BATCH[device.type] // activations)):
-                yield ensemble.poll(batch.to(device)).cpu()
+def _poll(ensemble: Ensemble, part: Images) -> Iterator[tuple[Chunk, Tensor]]:
+    """The members' votes, on the CPU."""
+    record, device = ensemble.record, next(ensemble.parameters()).device
+    activations = max(cost_of(member.architecture).activations for member in record.members)
+    size = max(8, _ACTIVATIONS_PER_BATCH[device.type] // activations)
+    if isinstance(part, ArrayImages):
+        same_type = part.pixels.dtype.name == record.canvas.dtype != "float32"
+        check_scale(part.origin, part.peak(), record.peak, may_be_dark=same_type)
+    for chunk in part.read(record.canvas):
+        if not chunk.rows:
+            yield chunk, torch.empty(len(record.members), 0, len(record.classes))
+            continue
+        if not isinstance(part, ArrayImages):
+            peak = float(chunk.images.abs().max())
+            check_scale("the image files", peak, record.peak, may_be_dark=record.canvas.dtype != "float32")
+        yield chunk, torch.cat([ensemble.poll(batch.to(device)).cpu() for batch in chunk.images.split(size)], 1)

@@ -11,6 +11,8 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationEr
 
 from avidity.errors import AvidityError
 
+Metric = Literal["accuracy", "balanced-accuracy", "nll"]
+
 DEFAULT_SECONDS = 300.0
 IMMUNES_STRATEGIES = ("immunes", "random", "ga")
 _PRESETS = Path(__file__).parent / "presets"
@@ -39,6 +41,8 @@ class _Section(BaseModel):
 class DataSettings(_Section):
     max_side: int = Field(128, ge=8)
     folds: int | None = Field(None, ge=2, le=100)
+    label: str | None = Field(None, min_length=1)
+    group: str | None = Field(None, min_length=1)
 
 
 class SearchSettings(_Section):
@@ -161,6 +165,7 @@ class Settings(_Section):
     device: str = "auto"
     strategy: Literal["auto", "immunes", "random", "ga", "si-enas"] = "auto"
     preset: str | None = None
+    metric: Metric = "accuracy"
     data: DataSettings = DataSettings()
     search: SearchSettings = SearchSettings()
     training: TrainingSettings = TrainingSettings()

@@ -3,6 +3,7 @@ import json
 import os
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from made import avidity
@@ -56,7 +57,9 @@ def test_evaluate_reports_the_ensemble_and_its_members(photos, photo_run):
     assert (result["accuracy"], result["balanced_accuracy"], result["images"]) == (1, 1, 30)
     assert 0 < result["ece"] <= result["nll"] < 0.3
     assert all(member["accuracy"] > 0.9 for member in result["members"])
-    assert "accuracy           100.00%" in avidity("evaluate", photo_run, photos).stdout
+    shown = avidity("evaluate", photo_run, photos).stdout
+    assert "accuracy           100.00%" in shown
+    assert "recall [bold]é     100.00% of 10" in shown
 
 
 @pytest.mark.parametrize(
@@ -101,3 +104,17 @@ def test_formulas_are_defused_and_numbers_left(text, cell):
 
 def test_terminal_codes_are_spelled_out():
     assert printable("a\x1b[2Jb\udcff") == r"a\x1b[2Jb\udcff"
+
+
+def test_predict_answers_for_the_rest_names_what_it_cannot_read_and_fails(photos, photo_run, tmp_path):
+    (tmp_path / "[red]broken.jpg").write_text("no image")
+    done = avidity("predict", photo_run, tmp_path, photos / "test", "--json")
+    assert (done.returncode, len(json.loads(done.stdout))) == (1, 30)
+    assert "[red]broken.jpg: it is not an image" in done.stderr
+
+
+def test_out_of_fold_lists_held_out_images_by_name(photos, photo_run):
+    rows = list(csv.DictReader(avidity("out-of-fold", photo_run).stdout.splitlines()))
+    assert len(rows) == json.loads((photo_run / "summary.json").read_text())["held_out_images"]
+    for row in rows:
+        assert row["label"] == row["predicted"] == spreadsheet_text(Path(row["input"]).parent.name)

@@ -2,7 +2,7 @@ import gzip
 
 import numpy as np
 import pytest
-from made import read, save_folders, save_npz, stripes
+from made import idx_bytes, read, save_folders, save_npz, stripes
 
 from avidity.data.images import Canvas
 from avidity.data.sources import open_inputs
@@ -12,7 +12,7 @@ X, Y = stripes(30, size=(10, 14))
 
 
 def write_idx(path, array):
-    content = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, ">u4").tobytes() + array.astype(np.uint8).tobytes()
+    content = idx_bytes(array)
     path.write_bytes(gzip.compress(content) if path.suffix == ".gz" else content)
 
 
@@ -94,7 +94,7 @@ def test_flattened_images_and_archives_are_no_input(tmp_path, name, message):
 
 def test_an_empty_class_folder_is_mentioned(tmp_path):
     (tmp_path / "orchid").mkdir()
-    assert "orchid" in read(save_folders(tmp_path, X, Y)).notes[0]
+    assert "orchid" in read(save_folders(tmp_path, X, Y)).record.notes[0]
 
 
 def test_parts_beside_classes_are_refused(tmp_path):

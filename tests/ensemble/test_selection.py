@@ -1,10 +1,16 @@
 import numpy as np
 import pytest
 from scipy.special import softmax
-from sklearn.metrics import log_loss
+from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
 
-from avidity.ensemble.calibration import expected_calibration_error, fit_temperature, losses
+from avidity.ensemble.calibration import expected_calibration_error, losses
+from avidity.ensemble.estimate import Estimate
+from avidity.ensemble.objective import Objective
 from avidity.ensemble.selection import Panel, choose, cross_fitted_estimate, greedy_counts
+
+
+def even(classes=4, metric="accuracy"):
+    return Objective(metric, np.ones(classes), np.ones(classes))
 
 
 def noisy_judges(skills, images=400, seed=0):
@@ -15,21 +21,21 @@ def noisy_judges(skills, images=400, seed=0):
 
 
 def test_good_members_share_the_vote_and_a_useless_one_gets_none():
-    choice = choose([noisy_judges([1.5, 0, 1.5, 1.5])])
+    choice = choose([noisy_judges([1.5, 0, 1.5, 1.5])], even())
     assert choice.weights.keys() == {0, 2, 3}
     assert sum(choice.weights.values()) == pytest.approx(1)
 
 
 def test_a_member_that_errs_differently_outweighs_a_copy():
     panel = noisy_judges([1.5, 1.5])
-    counts = greedy_counts(Panel((0, 1, 2, 3), panel.predictions[[0, 0, 0, 1]], panel.labels))
+    counts = greedy_counts(Panel((0, 1, 2, 3), panel.predictions[[0, 0, 0, 1]], panel.labels), even())
     assert counts[3] > counts[:3].max()
 
 
 def test_picking_lucky_guessers_does_not_inflate_the_estimate():
     panels = [noisy_judges([0] * 30, images=60, seed=seed) for seed in range(10)]
-    naive = np.mean([panel.vote(greedy_counts(panel)).argmax(1) == panel.labels for panel in panels])
-    estimate = cross_fitted_estimate(panels)
+    naive = np.mean([panel.vote(greedy_counts(panel, even())).argmax(1) == panel.labels for panel in panels])
+    estimate = cross_fitted_estimate(panels, even())
     assert estimate.interval[0] < 0.25 < estimate.interval[1] < naive
 
 
@@ -39,14 +45,14 @@ def test_calibration_recovers_a_known_temperature(temperature):
     logits = 2 * rng.normal(size=(20_000, 5))
     labels = (logits + rng.gumbel(size=logits.shape)).argmax(1)
     distorted = softmax(logits * temperature, axis=1)
-    assert fit_temperature(distorted, labels) == pytest.approx(temperature, rel=0.05)
-    assert expected_calibration_error(softmax(logits, axis=1), labels) < 0.02
-    assert expected_calibration_error(distorted, labels) > 0.1
+    assert even(5).calibrate(distorted, labels).temperature == pytest.approx(temperature, rel=0.05)
+    assert expected_calibration_error(softmax(logits, axis=1).max(1), logits.argmax(1) == labels) < 0.02
+    assert expected_calibration_error(distorted.max(1), logits.argmax(1) == labels) > 0.1
 
 
 def test_a_few_right_answers_do_not_give_certainty():
     probabilities, labels = np.tile([0.8, 0.2], (10, 1)), np.zeros(10, np.int64)
-    assert 0.9 < np.exp(-losses(probabilities, labels, fit_temperature(probabilities, labels))).max() < 0.99
+    assert 0.9 < np.exp(-losses(probabilities, labels, even(2).calibrate(probabilities, labels))).max() < 0.99
 
 
 def test_losses_agree_with_scikit_learn():
@@ -54,3 +60,40 @@ def test_losses_agree_with_scikit_learn():
     assert losses(panel.predictions[0], panel.labels).mean() == pytest.approx(
         log_loss(panel.labels, panel.predictions[0])
     )
+
+
+@pytest.mark.parametrize(("metric", "odds"), [("accuracy", 20), ("nll", 20), ("balanced-accuracy", 1)])
+def test_calibration_finds_the_class_shares_that_the_metric_assumes(metric, odds):
+    rng = np.random.default_rng(0)
+    labels = (rng.random(40_000) < 1 / 21).astype(int)
+    log_likelihood_ratio = 2 * rng.normal(2 * labels - 1)
+    # A network that was shown odds of 5 to 1, and took them for 2 to 1.
+    given = softmax(np.stack([np.full(len(labels), np.log(2)), log_likelihood_ratio], 1) / 2, axis=1)
+    calibration = Objective(metric, np.bincount(labels), np.array([1, 4])).calibrate(given, labels)
+    without_evidence = calibration.apply(softmax(np.array([[np.log(2), 0]]) / 2, axis=1))[0]
+    assert without_evidence[0] / without_evidence[1] == pytest.approx(odds, rel=0.1)
+
+
+def test_the_scores_are_scikit_learns():
+    panel = noisy_judges([1.0], images=50)
+    votes, labels = panel.predictions[0], panel.labels
+    scores = [even(4, metric).score(votes, labels) for metric in ("accuracy", "balanced-accuracy", "nll")]
+    expected = accuracy_score(labels, votes.argmax(1)), balanced_accuracy_score(labels, votes.argmax(1))
+    assert scores == pytest.approx([*expected, np.exp(-log_loss(labels, votes))])
+
+
+@pytest.mark.parametrize(("metric", "favourite"), [("accuracy", 0), ("balanced-accuracy", 1)])
+def test_the_metric_decides_between_members(metric, favourite):
+    labels = np.repeat([0, 1, 2], [900, 900, 40])
+    blind_to_rare = np.eye(3)[np.where(labels == 2, np.arange(1840) % 2, labels)]
+    sloppy = np.eye(3)[np.where((labels < 2) & (np.arange(1840) % 8 == 0), 1 - labels, labels)]
+    objective, panel = even(3, metric), Panel((0, 1), 0.1 + 0.7 * np.stack([blind_to_rare, sloppy]), labels)
+    assert np.argmax([objective.smooth_score(votes, labels) for votes in panel.predictions]) == favourite
+    weights = choose([panel], objective).weights
+    assert max(weights, key=weights.get) == favourite
+
+
+def test_always_naming_the_common_class_is_chance_level_however_accurate():
+    labels = np.repeat([0, 1], [950, 50])
+    assert Estimate.of(labels * 0, labels).at_chance
+    assert not Estimate.of(labels * (np.arange(1000) % 4 == 0), labels).at_chance

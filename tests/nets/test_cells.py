@@ -1,6 +1,7 @@
 from dataclasses import replace
 from random import Random
 
+import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
@@ -9,6 +10,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
+from avidity.ensemble.objective import Objective
 from avidity.nets.build import build_network, cost_of
 from avidity.nets.cell_layers import AveragePool, EfficientChannelAttention, MaxPool, SqueezeAndExcitation
 from avidity.nets.cells import NodeStore
@@ -122,10 +124,16 @@ def generation():
     )
 
 
-def test_scoring_together_equals_scoring_in_turn(generation, device):
+@pytest.mark.parametrize("metric", ["accuracy", "nll"])
+def test_scoring_together_equals_scoring_in_turn(generation, device, metric):
     store, images = store_maker(device=device)(every_layer(TEMPLATE)), images_for(TEMPLATE, 512).to(device)
     rows = torch.arange(512, device=device)
-    setting = TEMPLATE, lambda _: store, validation_batches(images, rows % 3, rows)
+    setting = (
+        TEMPLATE,
+        lambda _: store,
+        validation_batches(images, rows % 3, rows),
+        Objective(metric, np.ones(3), np.ones(3)),
+    )
     exam, reference = Exam(*setting), score_in_turn(*setting, generation)
     exam.first_round(generation[:6])
     assert [*map(exam.exact(generation).get, generation)] == reference
@@ -194,6 +202,7 @@ def test_the_quick_layers_equal_their_definitions():
 def test_a_wide_depthwise_kernel_gets_the_usual_gradients(kernel, size, dtype, tolerance):
     layer, maps = DepthwiseConv2d(16, kernel), images_for(replace(TEMPLATE, input=Shape(16, *size))).requires_grad_()
     usual, pull = F.conv2d(maps, layer.weight, padding=kernel // 2, groups=16), torch.randn_like(maps)
-    ours = layer(maps.to(dtype, memory_format=torch.channels_last)).float()
+    with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
+        ours = layer(maps.to(dtype, memory_format=torch.channels_last)).float()
     gradients = (torch.autograd.grad(output, [maps, layer.weight], pull) for output in (ours, usual))
     assert all(torch.allclose(a, b, atol=tolerance) for a, b in zip(*gradients, strict=True))

@@ -12,7 +12,7 @@ from avidity.nets.build import Architecture, build_network, cost_of
 from avidity.nets.graph import unchanged_weights
 from avidity.nets.inheritance import inherit
 from avidity.nets.operations import BUILDERS
-from avidity.search.trials import AnyGenome
+from avidity.search.candidate import AnyGenome
 from avidity.spaces.graph import OPERATIONS, Graph, GraphGenome, Node, add_nodes, decode_graph, mutate_graph
 from avidity.spaces.shapes import Shape, Task
 from avidity.training.budget import Allowance

@@ -4,8 +4,8 @@ from made import run_fit, save_npz, stripes
 from pydantic import TypeAdapter
 
 from avidity.runs.folder import FOLDS, SEARCH_STATE, RunFolder, held_out_file
+from avidity.search.candidate import Candidate
 from avidity.search.population import SearchState
-from avidity.search.trials import Candidate
 
 
 @pytest.fixture(scope="module")

@@ -76,9 +76,27 @@ pickle.dump(worker.run(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
     assert same(LocalWorker(data, choose_hardware("cpu", "auto")).run(job).weights, theirs.weights)
 
 
-def test_a_full_cache_drops_the_copy_used_longest_ago(data, monkeypatch):
-    monkeypatch.setattr(cache, "_HOST_CAPACITY", 120 * 3 * 2 * (12 * 12 + 8 * 8))
-    images = cache.ImageCache(data.store, torch.device("cpu"))
+def with_memory(size):
+    hardware = choose_hardware("cpu", "auto")
+    vars(hardware)["memory"] = size
+    return hardware
+
+
+def test_images_that_exceed_memory_train_from_a_mapped_file(data, job):
+    roomy, tight = (LocalWorker(data, choose_hardware("cpu", "auto")) for _ in range(2))
+    tight.cache = cache.ImageCache(data.store, with_memory(1000))
+    assert same(roomy.run(job).weights, tight.run(job).weights)
+    assert not tight.cache.at(job.architecture.input).untyped_storage().resizable()
+
+
+def test_a_network_too_large_for_the_machine_is_never_built(data, job):
+    huge = decode(founder(Size(16, 128, 3), task_of(data), Random(0)), task_of(data)).architecture
+    worker = LocalWorker(data, with_memory(20_000_000))
+    assert (worker.run(replace(job, architecture=huge)).failure, worker.run(job).failure) == ("too large", None)
+
+
+def test_a_full_cache_drops_the_copy_used_longest_ago(data):
+    images = cache.ImageCache(data.store, with_memory(3 * 120 * 3 * 2 * (12 * 12 + 8 * 8)))
     large, small = images.at(Shape(3, 12, 12)), images.at(Shape(3, 8, 8))
     assert images.at(Shape(3, 12, 12)) is large
     images.at(Shape(3, 6, 6))

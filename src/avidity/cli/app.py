@@ -3,13 +3,13 @@
 import sys
 import time
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 from avidity.cli import output
 from avidity.cli.plugins import load_plugins
-from avidity.cli.process import heavy_imports, keep_freed_memory
+from avidity.cli.process import heavy_imports, interruptible, keep_freed_memory
 from avidity.errors import AvidityError
 
 _STARTED = time.monotonic()
@@ -24,8 +24,15 @@ app = typer.Typer(
 
 Data = Annotated[
     str,
-    typer.Argument(metavar="DATA", help="A folder of class folders, an .npz file, a folder of IDX files, or 'digits'."),
+    typer.Argument(
+        metavar="DATA",
+        help="Class folders (also as .zip or .tar), a CSV of paths and labels, Parquet, .npz, IDX files, or a name.",
+    ),
 ]
+Time = Annotated[
+    str | None, typer.Option(help="Wall clock of the whole command, such as 30s or 1h30m.", show_default="5m")
+]
+LabelColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="Which column of a table holds the labels.")]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by fit.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _DEVICE_HELP = "auto, cpu, cuda, cuda:N or mps."
@@ -41,15 +48,21 @@ Plugins = Annotated[
 def fit(
     data: Data,
     out: Annotated[Path, typer.Option(metavar="RUN", help="A new folder for the run.")],
-    time: Annotated[
-        str | None, typer.Option(help="Wall clock of the whole command, such as 30s or 1h30m.", show_default="5m")
-    ] = None,
+    time: Time = None,
     steps: Annotated[int | None, typer.Option(help="A budget in training steps instead. Repeats exactly.")] = None,
     seed: Annotated[int | None, typer.Option(help="Seeds every random choice.", show_default="0")] = None,
     device: Annotated[str | None, typer.Option(help=_DEVICE_HELP, show_default="auto")] = None,
     strategy: Annotated[
         str | None, typer.Option(help="auto, immunes, random, ga or si-enas.", show_default="auto")
     ] = None,
+    metric: Annotated[
+        str | None, typer.Option(help="What to optimise: accuracy, balanced-accuracy or nll.", show_default="accuracy")
+    ] = None,
+    group: Annotated[
+        str | None,
+        typer.Option(metavar="COLUMN|REGEX", help="Keeps one patient's, plate's or video's images in one fold."),
+    ] = None,
+    label: LabelColumn = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="More settings. Options win.")] = None,
     preset: Annotated[
         str | None,
@@ -89,17 +102,53 @@ def fit(
     starts = starts_from_file(genome) if genome else Starts()
     starts = starts_from_run(from_run, stage) if from_run else starts
     search = ({"keep_searching": True} if keep_searching else {}) | ({"final_training": False} if search_only else {})
-    options = {"time": time, "steps": steps, "seed": seed, "device": device, "strategy": strategy, "preset": preset}
-    settings = resolve_settings(config, starts.settings, search=search or None, **options)
+    options: dict[str, Any] = {
+        "time": time,
+        "steps": steps,
+        "seed": seed,
+        "device": device,
+        "strategy": strategy,
+        "preset": preset,
+    }
+    columns = {name: value for name, value in (("group", group), ("label", label)) if value is not None}
+    options |= {"metric": metric, "search": search or None, "data": columns or None}
+    settings = resolve_settings(config, starts.settings, **options)
     with watching(_STARTED, settings.time) as observer:
         summary = fit(data, out, settings, observer, _STARTED, starts.genomes(settings))
     output.print_summary(summary, as_json)
 
 
 @app.command()
+def resume(
+    run: Run,
+    time: Annotated[
+        str | None, typer.Option(help="Wall clock of this command.", show_default="what the run had left")
+    ] = None,
+    steps: Annotated[int | None, typer.Option(help="Add this many training steps instead.")] = None,
+    data: Annotated[str | None, typer.Option(metavar="DATA", help="Where the same data is now, if it moved.")] = None,
+    device: Annotated[str | None, typer.Option(help=_DEVICE_HELP, show_default="as before")] = None,
+    plugin: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
+    """Go on with a run that was stopped, or give a finished one more time."""
+    with heavy_imports():
+        from avidity.cli.progress import watching
+        from avidity.resume import resume
+        from avidity.settings import resolve_settings
+
+    load_plugins(plugin)
+    with watching(_STARTED, resolve_settings(time=time).time if time else None) as observer:
+        summary = resume(run, observer, _STARTED, time, steps, data, device)
+    output.print_summary(summary, as_json)
+
+
+@app.command()
 def predict(
     run: Run,
-    inputs: Annotated[list[Path], typer.Argument(metavar="INPUT...", help="Image files, folders or .npy arrays.")],
+    inputs: Annotated[
+        list[Path],
+        typer.Argument(metavar="INPUT...", help="Image files, .npy arrays, or folders, archives or tables of images."),
+    ],
     proba: Annotated[bool, typer.Option("--proba", help="Add every class's probability.")] = False,
     device: Device = "auto",
     plugin: Plugins = None,
@@ -109,16 +158,32 @@ def predict(
     with heavy_imports():
         from avidity.inference import predict
     load_plugins(plugin)
-    output.print_predictions(predict(run, inputs, device), proba, as_json)
+    if unread := output.print_predictions(predict(run, inputs, device), proba, as_json):
+        raise AvidityError(f"{unread} image(s), named above, could not be read and have no answer.")
 
 
 @app.command()
-def evaluate(run: Run, data: Data, device: Device = "auto", plugin: Plugins = None, as_json: AsJson = False) -> None:
+def evaluate(
+    run: Run,
+    data: Data,
+    label: LabelColumn = None,
+    device: Device = "auto",
+    plugin: Plugins = None,
+    as_json: AsJson = False,
+) -> None:
     """Score a run on DATA's test part, or on all of DATA if it has none."""
     with heavy_imports():
         from avidity.inference import evaluate
     load_plugins(plugin)
-    output.print_evaluation(evaluate(run, data, device), as_json)
+    output.print_evaluation(evaluate(run, data, device, label), as_json)
+
+
+@app.command()
+def out_of_fold(run: Run, as_json: AsJson = False) -> None:
+    """List the answers for the training images that members held out. Prints CSV."""
+    with heavy_imports():
+        from avidity.ensemble.out_of_fold import out_of_fold_table
+    output.print_table(out_of_fold_table(run), as_json)
 
 
 @app.command()
@@ -141,7 +206,8 @@ def journal(
 def main() -> None:
     keep_freed_memory()
     try:
-        app(prog_name="avidity")
+        with interruptible():
+            app(prog_name="avidity")
     except AvidityError as error:
         sys.exit(f"Error: {output.printable(str(error))}")
     except PermissionError as error:

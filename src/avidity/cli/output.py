@@ -6,6 +6,7 @@ import csv
 import json
 import re
 import sys
+from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -16,6 +17,7 @@ if TYPE_CHECKING:
 _CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
 _DECIMALS = 6
+_AT_CHANCE = "That is chance level: on these images the model is not clearly better than guessing."
 
 
 def printable(text: str) -> str:
@@ -45,12 +47,13 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
         print_json(asdict(summary))
         return
-    print(f"Read {summary.images:,} images of {len(summary.classes)} classes.")
+    skipped = f", and left out {summary.skipped_images:,} that cannot be read" * bool(summary.skipped_images)
+    print(f"Read {summary.images:,} images of {len(summary.classes)} classes{skipped}.")
     print(
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
         f"from {summary.candidates} candidate(s) in {summary.seconds:.0f}s on {summary.device}."
     )
-    if summary.expected_accuracy_interval is None:
+    if summary.expected_accuracy is None or summary.expected_accuracy_interval is None:
         print("No expected accuracy: no image was kept from both training and the search. Use evaluate on a test part.")
         return
     low, high = summary.expected_accuracy_interval
@@ -58,38 +61,60 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         f"Expected accuracy: {summary.expected_accuracy:.1%} "
         f"(95% interval {low:.1%} to {high:.1%}, from {summary.held_out_images:,} held-out images)"
     )
+    if abs((summary.expected_balanced_accuracy or summary.expected_accuracy) - summary.expected_accuracy) > 0.02:
+        print(
+            f"Expected balanced accuracy, for which every class counts alike: {summary.expected_balanced_accuracy:.1%}"
+        )
+    if summary.at_chance:
+        print(f"{_AT_CHANCE} Check the labels, or give it more images or time.")
 
 
-def print_predictions(predictions: Predictions, proba: bool, as_json: bool) -> None:
-    classes, exact = predictions.classes, predictions.probabilities
-    rows = zip(predictions.inputs, exact.argmax(1), exact.astype(float).round(_DECIMALS).tolist(), strict=True)
+def print_predictions(chunks: Iterable[Predictions], proba: bool, as_json: bool) -> int:
+    """As they come. Returns how many inputs could not be read."""
+    writer, unread, answered = csv.writer(sys.stdout, lineterminator="\n"), 0, 0
+    for number, chunk in enumerate(chunks):
+        classes, exact = chunk.classes, chunk.probabilities
+        if not number and as_json:
+            print("[", end="")
+        elif not number:
+            cells = [spreadsheet_text(str(label)) for label in classes]
+            writer.writerow(["input", "label", "confidence", *(f"p({printable(str(c))})" for c in classes if proba)])
+        for name, best, shares in zip(chunk.inputs, exact.argmax(1), exact.astype(float).round(_DECIMALS), strict=True):
+            if as_json:
+                record = {"input": name, "label": classes[best], "confidence": shares[best]}
+                record |= {"probabilities": dict(zip(classes, shares, strict=True))} if proba else {}
+                print(", " * bool(answered) + json.dumps(record), end="")
+            else:
+                shown = [shares[best], *shares] if proba else [shares[best]]
+                writer.writerow([spreadsheet_text(name), cells[best], *(f"{share:.{_DECIMALS}f}" for share in shown)])
+            answered += 1
+        sys.stdout.flush()
+        _print_problems(chunk.problems)
+        unread += len(chunk.problems)
     if as_json:
-        records: list[dict[str, Any]] = [
-            {"input": name, "label": classes[best], "confidence": shares[best]}
-            | ({"probabilities": dict(zip(classes, shares, strict=True))} if proba else {})
-            for name, best, shares in rows
-        ]
-        print_json(records)
-        return
-    cells = [spreadsheet_text(str(label)) for label in classes]
-    writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(["input", "label", "confidence", *(f"p({printable(str(label))})" for label in classes if proba)])
-    for name, best, shares in rows:
-        shown = [shares[best], *shares] if proba else [shares[best]]
-        writer.writerow([spreadsheet_text(name), cells[best], *(f"{share:.{_DECIMALS}f}" for share in shown)])
+        print("]")
+    return unread
 
 
 def print_evaluation(evaluation: Evaluation, as_json: bool) -> None:
+    _print_problems(evaluation.skipped)
     if as_json:
         print_json(asdict(evaluation))
         return
     part = "the test part" if evaluation.part == "test" else "all of the data, which has no test part"
-    lines = {
-        "images": f"{evaluation.images:,} ({part})",
-        "accuracy": f"{evaluation.accuracy:.2%}",
-        "balanced_accuracy": f"{evaluation.balanced_accuracy:.2%}",
-        "nll": f"{evaluation.nll:.4f}",
-        "ece": f"{evaluation.ece:.4f}",
-        **{f"member {one.candidate}": f"{one.accuracy:.2%} (weight {one.weight:.2f})" for one in evaluation.members},
-    }
-    print("\n".join(f"{name:<19}{value}" for name, value in lines.items()))
+    skipped = f"; {len(evaluation.skipped):,} left out" * bool(evaluation.skipped)
+    lines = [
+        ("images", f"{evaluation.images:,} ({part}{skipped})"),
+        ("accuracy", f"{evaluation.accuracy:.2%}"),
+        ("balanced_accuracy", f"{evaluation.balanced_accuracy:.2%}"),
+        ("nll", f"{evaluation.nll:.4f}"),
+        ("ece", f"{evaluation.ece:.4f}"),
+        *((f"recall {printable(str(c.label))}", f"{c.recall:.2%} of {c.images:,}") for c in evaluation.classes),
+        *((f"member {one.candidate}", f"{one.accuracy:.2%} (weight {one.weight:.2f})") for one in evaluation.members),
+    ]
+    print("\n".join([f"{name:<18} {value}" for name, value in lines] + [_AT_CHANCE] * evaluation.at_chance))
+
+
+def _print_problems(problems: Iterable[str]) -> None:
+    for problem in problems:
+        print(f"Left out. {printable(problem)}", file=sys.stderr)

@@ -1,8 +1,10 @@
-"""Speed-ups that change the whole process, and so belong to the command line rather than the library."""
+"""What changes the whole process, and so belongs to the command line rather than the library."""
 
 import ctypes
 import gc
 import platform
+import signal
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
 
@@ -18,11 +20,34 @@ def keep_freed_memory() -> None:
 
 
 @contextmanager
+def interruptible() -> Iterator[None]:
+    """SIGTERM acts as Ctrl-C. The first of them lets the command save its work; only another Ctrl-C cuts that short."""
+    received: list[int] = []
+
+    def stop(number: int, frame: object) -> None:
+        received.append(number)
+        signal.signal(signal.SIGTERM, signal.SIG_IGN)
+        raise KeyboardInterrupt
+
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, stop)
+    try:
+        yield
+    finally:
+        if received:
+            sys.exit(128 + received[0])
+
+
+@contextmanager
 def heavy_imports() -> Iterator[None]:
     """Keeps the garbage collector from walking PyTorch's many objects: while they load, afterwards, and at exit."""
     gc.disable()
     try:
         yield
+        from PIL import Image
+
+        # Pillow's own limit lies below a modern phone's photos. data/limits.py has avidity's.
+        Image.MAX_IMAGE_PIXELS = None
     finally:
         gc.freeze()
         gc.enable()

@@ -5,9 +5,9 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from torch import Tensor
 
-from avidity.data.images import CHUNK_ELEMENTS, Canvas, Label, LabelledImages, bands_convert, to_canvas
+from avidity.data.images import CHUNK_ELEMENTS, Canvas, Chunk, Label, LabelledImages, bands_convert, to_canvas
+from avidity.data.pictures import stored_type
 from avidity.errors import AvidityError
 
 
@@ -25,19 +25,17 @@ class ArrayImages:
         self.origin = origin
         self.pixels = array[..., None] if array.ndim == 3 else _channels_last(array)
 
-    @property
-    def names(self) -> list[str]:
-        return [f"{self.origin}[{index}]" for index in range(len(self))]
+    def name(self, row: int) -> str:
+        return f"{self.origin}[{row}]"
 
     def __len__(self) -> int:
         return len(self.pixels)
 
     def natural_canvas(self) -> Canvas:
-        dtype = {"bool": "uint8", "uint8": "uint8", "uint16": "uint16"}.get(self.pixels.dtype.name, "float32")
         _, height, width, bands = self.pixels.shape
-        return Canvas(height, width, bands, dtype)
+        return Canvas(height, width, bands, stored_type(self.pixels.dtype))
 
-    def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Tensor]:
+    def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
         bands = self.pixels.shape[3]
         if not bands_convert(bands, canvas):
             raise AvidityError(
@@ -53,7 +51,7 @@ class ArrayImages:
                     f"{self.origin}[{start + index}] has NaN or infinity at row {row}, column {column}. "
                     "Replace such values or drop the image."
                 )
-            yield to_canvas(chunk, canvas)
+            yield Chunk(range(start, start + len(chunk)), to_canvas(chunk, canvas))
 
     def peak(self) -> float:
         """The largest magnitude in a sample of the images."""

@@ -1,130 +1,123 @@
-"""Images that come as files."""
+"""Images that come as files: on the disk, or inside an archive or a table."""
 
-import os
-import re
-from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from collections import deque
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import suppress
 from pathlib import Path
 from statistics import median_low, mode
+from typing import NamedTuple
 
 import numpy as np
 import torch
-from PIL import ExifTags, Image
 from torch import Tensor
 
-from avidity.data.images import Canvas, Pixels, to_canvas
+from avidity.data.images import Canvas, Chunk, bands_convert, to_canvas
+from avidity.data.pictures import Bitmap, Picture, open_picture
 from avidity.errors import AvidityError
 
-# Formats that Pillow cannot read are listed too, so that they are refused by name and not passed over.
-_IMAGE_SUFFIX = re.compile(r"\.(avif|bmp|dcm|gif|hei[cf]|jfif|jp2|jpe|jpe?g|jxl|p[bgnp]m|png|tga|tiff?|webp)", re.I)
-_DEEP_MODES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "float32", "F": "float32"}
-_UPRIGHT = {
-    2: Image.Transpose.FLIP_LEFT_RIGHT,
-    3: Image.Transpose.ROTATE_180,
-    4: Image.Transpose.FLIP_TOP_BOTTOM,
-    5: Image.Transpose.TRANSPOSE,
-    6: Image.Transpose.ROTATE_270,
-    7: Image.Transpose.TRANSVERSE,
-    8: Image.Transpose.ROTATE_90,
-}
-"""By EXIF orientation. ImageOps.exif_transpose also rewrites the other tags, and fails on malformed ones."""
-_SAMPLE = 32
-_CHUNK = 64
+# Formats that cannot be read are listed too, so that such files are named and not passed over.
+_SUFFIXES = "avif bmp btf dcm gif heic heif jfif jp2 jpe jpeg jpg jxl pbm pgm png pnm ppm tga tif tiff webp"
+_IMAGE_ENDINGS = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
+_SAMPLE, _LARGEST_CHUNK = 32, 32
+_FOURTEEN_BITS = 2**14
 
 
-def is_clutter(name: str) -> bool:
-    return name.startswith(".") or name == "__MACOSX"
+class ImageFile(NamedTuple):
+    name: str
+    load: Callable[[], bytes] | None = None
+    """None where the name is a path on the disk."""
+
+    def open(self) -> Picture:
+        return open_picture(self.load() if self.load else Path(self.name).read_bytes())
 
 
-def find_images(folder: Path) -> list[Path]:
-    """Image files at any depth, in a fixed order."""
-    found = []
-    for entry in sorted(os.scandir(folder), key=lambda entry: entry.name):
-        path = folder / entry.name
-        if is_clutter(entry.name):
-            continue
-        if entry.is_dir():
-            found += find_images(path)
-        elif _IMAGE_SUFFIX.fullmatch(path.suffix):
-            found.append(path)
-    return found
+def is_image_name(name: str) -> bool:
+    return name.lower().endswith(_IMAGE_ENDINGS)
 
 
 class FileImages:
-    def __init__(self, paths: Sequence[Path]) -> None:
-        self.paths = paths
+    def __init__(self, files: Sequence[ImageFile]) -> None:
+        self.files = list(files)
 
-    @property
-    def names(self) -> list[str]:
-        return [str(path) for path in self.paths]
+    def name(self, row: int) -> str:
+        return self.files[row].name
 
     def __len__(self) -> int:
-        return len(self.paths)
+        return len(self.files)
 
     def natural_canvas(self) -> Canvas:
-        """The typical size of a sample. Any 8-bit file might be in colour; the store drops colour if none is."""
-        heights, widths, dtypes = zip(*map(_header, self.paths[:: 1 + len(self) // _SAMPLE]), strict=True)
-        dtype = mode(dtypes)
-        return Canvas(median_low(heights), median_low(widths), 3 if dtype == "uint8" else 1, dtype)
+        """The typical form of a sample. Any file might be in colour; the store drops colour if none is."""
+        sample, problems = self.files[:: 1 + len(self) // _SAMPLE], []
+        forms: dict[ImageFile, tuple[int, int, int, str]] = {}
+        for file in sample:
+            try:
+                picture = file.open()
+                forms[file] = picture.height, picture.width, 3 if picture.bands == 1 else picture.bands, picture.dtype
+            except Exception as error:
+                problems.append(_problem(file, error))
+        if not forms:
+            raise AvidityError(f"None of the {len(sample)} images that were tried can be read. {problems[0]}")
+        heights, widths, bands, dtypes = zip(*forms.values(), strict=True)
+        deep = (file for file, form in forms.items() if form[3] == "uint16")
+        can_mix = set(dtypes) == {"uint8", "uint16"} and all(map(_uses_sixteen_bits, deep))
+        return Canvas(median_low(heights), median_low(widths), mode(bands), "uint8" if can_mix else mode(dtypes))
 
-    def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Tensor]:
-        if canvas.bands not in (1, 3):
-            raise AvidityError(f"The training images have {canvas.bands} bands. Give these as an .npy array too.")
-
-        def load(paths: Sequence[Path]) -> Tensor:
-            return torch.cat([to_canvas(_decode(path, canvas, draft), canvas) for path in paths])
+    def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
+        def load(rows: range) -> Chunk:
+            images, problems = {}, {}
+            for row in rows:
+                try:
+                    images[row] = _on_canvas(self.files[row].open(), canvas, draft)
+                except Exception as error:  # Decoders raise errors of every kind on a damaged file.
+                    problems[row] = _problem(self.files[row], error)
+            nothing = torch.empty(0, canvas.bands, canvas.height, canvas.width)
+            return Chunk(list(images), torch.cat(list(images.values()) or [nothing]), problems)
 
         # Decoders and the resize release the interpreter's lock.
-        threads, start, share = torch.get_num_threads(), 0, 1
-        with ThreadPoolExecutor(threads) as pool:
-            while chunk := self.paths[start : start + share * threads]:
-                yield torch.cat(list(pool.map(load, [chunk[at : at + share] for at in range(0, len(chunk), share)])))
-                # Small at first, so that a time limit too short for huge files is refused at once.
-                start, share = start + len(chunk), min(2 * share, _CHUNK)
+        threads, start, size = torch.get_num_threads(), 0, 1
+        pending: deque[Future[Chunk]] = deque()
+        pool = ThreadPoolExecutor(threads)
+        try:
+            while start < len(self) or pending:
+                while start < len(self) and len(pending) <= threads:
+                    pending.append(pool.submit(load, range(len(self))[start : start + size]))
+                    # Small at first, so that a time limit too short for huge files is refused at once.
+                    start, size = start + size, min(size + 1, _LARGEST_CHUNK)
+                yield pending.popleft().result()
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
-@contextmanager
-def _open(path: Path) -> Iterator[Image.Image]:
-    try:
-        with Image.open(path) as image:
-            yield image
-    except (OSError, SyntaxError, ValueError, Image.DecompressionBombError) as error:
-        raise AvidityError(f"Cannot read the image {path} ({error}). Save it as PNG or JPEG, or remove it.") from None
+def _problem(file: ImageFile, error: Exception) -> str:
+    cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+    return f"Cannot read {file.name}: {cause.rstrip('.')}."
 
 
-def _header(path: Path) -> tuple[int, int, str]:
-    with _open(path) as image:
-        # Pillow has turned a TIFF's size already, and would decode a whole PNG to look for tags.
-        tagged = image.format != "TIFF" and "exif" in image.info
-        on_its_side = tagged and image.getexif().get(ExifTags.Base.Orientation) in (5, 6, 7, 8)
-        width, height = image.size[::-1] if on_its_side else image.size
-        return height, width, _DEEP_MODES.get(image.mode, "uint8")
+def _uses_sixteen_bits(file: ImageFile) -> bool:
+    with suppress(Exception):
+        return _fills_range(file.open().decode(None))
+    return True
 
 
-def _decode(path: Path, canvas: Canvas, draft: bool) -> Pixels:
-    with _open(path) as image:
-        if image.format == "TIFF" and getattr(image, "is_animated", False):
-            raise AvidityError(f"{path} has several pages. Save one page a file, or give the bands as an .npz array.")
-        dtype = _DEEP_MODES.get(image.mode, "uint8")
-        if (dtype == "uint8") != (canvas.dtype == "uint8") and canvas.dtype != "float32":
-            raise AvidityError(
-                f"{path} holds {dtype} pixels but the training images hold {canvas.dtype}. Save all at one bit depth."
-            )
-        if draft:
-            image.draft(None, (max(canvas.height, canvas.width),) * 2)
-        # Loading turns a TIFF upright and drops its tag, so it comes first.
-        image.load()
-        turn = _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
-        upright = image if turn is None else image.transpose(turn)
-        pixels = np.asarray(_as_grey_or_rgb(upright) if dtype == "uint8" else upright)
-    if dtype == "float32" and not np.isfinite(pixels).all():
-        raise AvidityError(f"{path} has NaN or infinity among its pixels. Replace such values or remove the image.")
-    return np.atleast_3d(pixels)[None]
+def _fills_range(pixels: Bitmap) -> bool:
+    """Otherwise there is no telling a dark image from one of a 12-bit or 14-bit camera."""
+    return not 0 < pixels.max() < _FOURTEEN_BITS
 
 
-def _as_grey_or_rgb(image: Image.Image) -> Image.Image:
-    if image.has_transparency_data:
-        # On mid-grey, neither a black nor a white drawing disappears.
-        image = Image.alpha_composite(Image.new("RGBA", image.size, (128, 128, 128, 255)), image.convert("RGBA"))
-    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> Tensor:
+    if not bands_convert(picture.bands, canvas):
+        bands = "is a grey or colour image" if picture.bands in (1, 3) else f"has {picture.bands} bands"
+        raise ValueError(f"it {bands}, but the training images have {canvas.bands} band(s)")
+    pixels = picture.decode((canvas.height, canvas.width) if draft else None)
+    if picture.dtype == "float32" and not np.isfinite(pixels).all():
+        row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
+        raise ValueError(f"it has NaN or infinity at row {row}, column {column}; replace such values")
+    if (picture.dtype, canvas.dtype) == ("uint16", "uint8") and _fills_range(pixels):
+        return to_canvas(pixels[None], canvas) / 257
+    if picture.dtype != canvas.dtype != "float32":
+        raise ValueError(
+            f"its pixels are {picture.dtype} up to {pixels.max():g} and the training images' are {canvas.dtype}, so "
+            "it is unclear how to scale them; save all at one bit depth"
+        )
+    return to_canvas(pixels[None], canvas)

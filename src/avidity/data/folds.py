@@ -10,6 +10,10 @@ from avidity.errors import AvidityError
 Indices = NDArray[np.int64]
 
 NEVER_HELD_OUT = -1
+_NOTHING_TO_HOLD_OUT = (
+    "No class has two different images, or with --group two different groups, so none can be held out for scoring. "
+    "Add more images, or look whether the labels and groups are the right ones."
+)
 
 
 def fold_count(images: int) -> int:
@@ -28,16 +32,18 @@ def stratified_order(labels: Indices, groups: Indices) -> Indices:
 
 
 def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
-    """Each image's fold, numbered from 0. A class that lies in a single group always trains."""
+    """Each image's fold, numbered from 0. A class that would lie in a single fold always trains."""
     # scikit-learn takes most of a second to import, which `predict` need not pay.
     from sklearn.model_selection import StratifiedKFold
 
-    _, first_image, group_of_image = np.unique(groups, return_index=True, return_inverse=True)
-    group_labels = labels[first_image]
+    # A group with several classes counts as its rarest.
+    by_rarity = np.argsort(np.bincount(labels)[labels], kind="stable")
+    first_image = by_rarity[np.unique(groups[by_rarity], return_index=True)[1]]
+    group_of_image, group_labels = np.unique(groups, return_inverse=True)[1], labels[first_image]
     sizes = np.bincount(group_labels)
     splittable = np.flatnonzero(sizes[group_labels] > 1)
     if not len(splittable):
-        raise AvidityError("No class has two different images, so none can be held out for scoring. Add more images.")
+        raise AvidityError(_NOTHING_TO_HOLD_OUT)
     # Groups are dealt out as if they were images: StratifiedGroupKFold loops over them in Python, far too slowly.
     splitter = StratifiedKFold(min(count, int(sizes.max())), shuffle=True, random_state=seed)
     group_folds = np.full(len(first_image), NEVER_HELD_OUT)
@@ -45,4 +51,12 @@ def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Ind
         warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
         for fold, (_, held_out) in enumerate(splitter.split(splittable, group_labels[splittable])):
             group_folds[splittable[held_out]] = fold
+    for label in np.unique(labels):
+        own = np.unique(group_of_image[labels == label])
+        if not np.ptp(group_folds[own]):
+            group_folds[own[0]] = NEVER_HELD_OUT
+    held_out = group_folds != NEVER_HELD_OUT
+    used, group_folds[held_out] = np.unique(group_folds[held_out], return_inverse=True)
+    if len(used) < 2:
+        raise AvidityError(_NOTHING_TO_HOLD_OUT)
     return group_folds[group_of_image]

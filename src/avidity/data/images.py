@@ -1,7 +1,15 @@
 """What every source of images offers."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import csv
+import lzma
+import tarfile
+import time
+import zipfile
+import zlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any, Protocol
 
 import numpy as np
@@ -21,6 +29,9 @@ Pace = Callable[[float], None]
 
 CHUNK_ELEMENTS = 1 << 22
 """Images are handled in chunks of about this many numbers, to bound memory."""
+_LARGE_IMAGE = 1 << 24
+_SECONDS_TO_JUDGE_PACE = 0.3
+_DAMAGE = (OSError, ValueError, EOFError, csv.Error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
 
 
 @dataclass(frozen=True)
@@ -42,18 +53,26 @@ class Canvas:
         return max(1, CHUNK_ELEMENTS // (self.height * self.width * self.bands))
 
 
+@dataclass(frozen=True)
+class Chunk:
+    rows: Sequence[int]
+    images: Tensor
+    """float32 (rows, bands, height, width)"""
+    problems: Mapping[int, str] = field(default_factory=dict)
+    """Why each of the rows that are missing could not be read."""
+
+
 class Images(Protocol):
-    @property
-    def names(self) -> Sequence[str]:
-        """What to call each image in output and messages."""
+    def name(self, row: int) -> str:
+        """What to call an image in output and messages."""
 
     def __len__(self) -> int: ...
 
     def natural_canvas(self) -> Canvas:
         """The form that suits these images, before any limit on size."""
 
-    def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Tensor]:
-        """Chunks of float32 (count, bands, height, width). `draft` allows decoding JPEGs at reduced size."""
+    def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
+        """In order. `draft` allows decoding JPEGs at reduced size."""
 
 
 @dataclass(frozen=True)
@@ -61,6 +80,34 @@ class LabelledImages:
     images: Images
     labels: Sequence[Label]
     notes: tuple[str, ...] = ()
+    paths: Sequence[str] = ()
+    """Within the data set, with forward slashes."""
+    columns: Mapping[str, Sequence[Label]] = field(default_factory=dict)
+
+
+class Pacer:
+    """Tells a Pace how long the rest will take, once there is something to judge by."""
+
+    def __init__(self, pace: Pace, total: float) -> None:
+        self._pace, self._total, self._started = pace, total, time.monotonic()
+
+    def reached(self, done: float) -> None:
+        if done and (elapsed := time.monotonic() - self._started) > _SECONDS_TO_JUDGE_PACE:
+            self._pace(elapsed / done * (self._total - done))
+
+
+def unhurried(seconds: float) -> None:
+    pass
+
+
+@contextmanager
+def reading(path: Path, cure: str) -> Iterator[None]:
+    try:
+        yield
+    except MemoryError:
+        raise AvidityError(f"{path} does not fit in memory. Save the images smaller, or as class folders.") from None
+    except _DAMAGE as error:
+        raise AvidityError(f"Cannot read {path} ({' '.join(str(error).split())}). {cure}") from None
 
 
 def as_tensor(pixels: Pixels) -> Tensor:
@@ -70,12 +117,20 @@ def as_tensor(pixels: Pixels) -> Tensor:
 
 def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
     """Resizes, and converts between grey and colour. Other band counts must match already."""
-    images = resize(as_tensor(pixels), canvas.height, canvas.width)
+    images = resize(_narrowed(pixels, canvas.width), canvas.height, canvas.width)
     if (images.shape[1], canvas.bands) == (3, 1):
         # ITU-R BT.601, as a difference from green so that a grey image keeps its exact values.
         red, green, blue = images.split(1, dim=1)
         return green + 0.299 * (red - green) + 0.114 * (blue - green)
     return images.expand(-1, canvas.bands, -1, -1)
+
+
+def _narrowed(pixels: Pixels, width: int) -> Tensor:
+    """The resize works along rows first, so a huge image can go in strips and never be held whole in floats."""
+    if pixels[0].size < _LARGE_IMAGE:
+        return as_tensor(pixels)
+    strips = np.array_split(pixels, min(pixels[0].size // CHUNK_ELEMENTS, pixels.shape[1]), axis=1)
+    return torch.cat([resize(as_tensor(strip), strip.shape[1], width) for strip in strips], 2)
 
 
 def check_scale(origin: str, peak: float, training_peak: float, *, may_be_dark: bool) -> None:

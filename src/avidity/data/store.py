@@ -1,9 +1,6 @@
 """The training images, decoded once into a memory-mapped file."""
 
 import hashlib
-import shutil
-import tempfile
-import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -11,11 +8,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avidity.data.arrays import ArrayImages
-from avidity.data.images import Canvas, Images, Pace, Pixels, check_scale
-from avidity.errors import AvidityError
+from avidity.data.images import Canvas, Images, Pace, Pacer, Pixels, check_scale
+from avidity.data.scratch import temporary_array
+from avidity.data.skipping import Skipped
 
 _STATISTICS_ELEMENTS = 1 << 22
-_SECONDS_TO_JUDGE_PACE = 0.3
 _FEW_LEVELS = 64
 
 
@@ -35,36 +32,51 @@ class ImageStore:
     format: PixelFormat
     duplicate_groups: NDArray[np.int64]
     """A number for each image, which only identical images share."""
+    rows: NDArray[np.int64]
+    """Each image's place among all that were given."""
+    problems: Sequence[str]
+    """Why the others could not be read."""
+    digest: str
 
 
 def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStore:
     """Brings the parts, end to end, to the first one's canvas. `max_side` bounds the sides' geometric mean."""
     canvas = _common_canvas(parts, max_side)
-    pixels = _temporary_array((sum(map(len, parts)), *canvas.shape), canvas.dtype)
-    filled, grey, started = 0, canvas.bands == 3, time.monotonic()
-    groups: list[int] = []
-    numbers: dict[bytes, int] = {}
+    total = sum(map(len, parts))
+    pixels, skipped, pacer = temporary_array((total, *canvas.shape), canvas.dtype), Skipped(total), Pacer(pace, total)
+    first_row, grey = 0, canvas.bands == 3
+    rows: list[int] = []
+    digests: list[bytes] = []
     for part in parts:
-        for chunk in _chunks(part, canvas):
+        for own_rows, chunk in _chunks(part, canvas, skipped):
             grey = grey and bool((chunk == chunk[..., :1]).all())
-            pixels[filled : filled + len(chunk)] = chunk
-            digests = (hashlib.sha256(image.data).digest() for image in pixels[filled : filled + len(chunk)])
-            groups += [numbers.setdefault(digest, len(numbers)) for digest in digests]
-            filled += len(chunk)
-            if (elapsed := time.monotonic() - started) > _SECONDS_TO_JUDGE_PACE:
-                pace(elapsed / filled * (len(pixels) - filled))
+            stored = pixels[len(rows) : len(rows) + len(chunk)]
+            stored[:] = chunk
+            digests += (hashlib.sha256(image.data).digest() for image in stored)
+            rows += (first_row + row for row in own_rows)
+            pacer.reached(len(rows))
+        first_row += len(part)
+    pixels = pixels[: len(rows)]
     if grey:
         pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
-    return ImageStore(pixels, _describe(pixels, canvas), np.array(groups))
+    numbers: dict[bytes, int] = {}
+    groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
+    digest = hashlib.sha256(b"".join(digests)).hexdigest()
+    return ImageStore(pixels, _describe(pixels, canvas), groups, np.array(rows), skipped.problems, digest)
 
 
-def _chunks(part: Images, canvas: Canvas) -> Iterator[Pixels]:
+def _chunks(part: Images, canvas: Canvas, skipped: Skipped) -> Iterator[tuple[Sequence[int], Pixels]]:
     is_whole_numbers = canvas.dtype != "float32"
     if is_whole_numbers and isinstance(part, ArrayImages) and part.natural_canvas() == canvas:
         # There is nothing to convert or check.
-        return (part.pixels[start : start + canvas.chunk_size] for start in range(0, len(part), canvas.chunk_size))
-    chunks = part.read(canvas, draft=True)
-    return ((chunk.round() if is_whole_numbers else chunk).permute(0, 2, 3, 1).numpy() for chunk in chunks)
+        for start in range(0, len(part), canvas.chunk_size):
+            rows = slice(start, start + canvas.chunk_size)
+            yield range(len(part))[rows], part.pixels[rows]
+        return
+    for chunk in part.read(canvas, draft=True):
+        skipped.add(chunk.problems)
+        pixels = chunk.images.permute(0, 2, 3, 1).numpy()
+        yield chunk.rows, np.rint(pixels) if is_whole_numbers else pixels
 
 
 def _common_canvas(parts: Sequence[Images], max_side: int) -> Canvas:
@@ -79,19 +91,6 @@ def _common_canvas(parts: Sequence[Images], max_side: int) -> Canvas:
         # Rounding a shrunken mask of zeros and ones would erase its thin lines.
         canvas = replace(canvas, dtype="float32")
     return replace(canvas, height=max(1, round(canvas.height * scale)), width=max(1, round(canvas.width * scale)))
-
-
-def _temporary_array(shape: tuple[int, ...], dtype: str) -> Pixels:
-    # Writing to a mapped file on a full disk kills the process, so look first.
-    folder, needed = tempfile.gettempdir(), int(np.prod(shape)) * np.dtype(dtype).itemsize
-    if needed > shutil.disk_usage(folder).free:
-        raise AvidityError(
-            f"The decoded images need {needed / 1e9:.1f} GB, more than is free in {folder}. "
-            "Point TMPDIR at a larger disk, or lower data.max_side in a config file."
-        )
-    # The file has no name, so it goes when the process does, however that ends.
-    with tempfile.TemporaryFile() as file:
-        return np.asarray(np.memmap(file, dtype, "w+", shape=shape))
 
 
 def _describe(pixels: Pixels, canvas: Canvas) -> PixelFormat:

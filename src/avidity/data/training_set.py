@@ -1,19 +1,23 @@
 """Everything that a fit may learn from: the training and validation parts, never the test part."""
 
-from collections import Counter
+import hashlib
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from avidity.data.folds import NEVER_HELD_OUT, Indices, assign_folds, fold_count, stratified_order
-from avidity.data.images import Label, Pace
+from avidity.data.groups import conflicts, group_names, grouping_hint, joined
+from avidity.data.images import Label, LabelledImages, Pace
+from avidity.data.limits import MOST_CLASSES
 from avidity.data.sources import open_source
 from avidity.data.store import ImageStore, build_store
-from avidity.errors import AvidityError
+from avidity.errors import AvidityError, some
 from avidity.settings import Settings
 
 _SMALLEST_USEFUL_VALIDATION_PART = 30
+_LOPSIDED, _MOST_LISTED = 5, 10
 _MOST_SCORED = 5000
 """More would narrow the estimate little, and take time from training."""
 
@@ -29,6 +33,18 @@ class Split:
 
 
 @dataclass(frozen=True)
+class DataRecord:
+    """What a run keeps of how its data was taken."""
+
+    names: list[str]
+    """Of the images, in the order of their rows."""
+    skipped: Sequence[str]
+    conflicts: list[list[int]]
+    """The rows of identical images whose labels differ."""
+    notes: list[str]
+
+
+@dataclass(frozen=True)
 class TrainingSet:
     store: ImageStore
     classes: tuple[Label, ...]
@@ -37,8 +53,26 @@ class TrainingSet:
     folds: Indices
     has_validation_part: bool
     """If so it is fold 0, which every member holds out: its owner may have kept patients or sites apart."""
-    notes: tuple[str, ...] = ()
-    """What the user should know of how the data was taken."""
+    record: DataRecord
+
+    @property
+    def digest(self) -> str:
+        """Changes with any pixel, label or group, but not with where the files lie."""
+        content = [self.store.digest, [str(name) for name in self.classes], self.has_validation_part]
+        return hashlib.sha256(ascii(content).encode() + self.labels.tobytes() + self.groups.tobytes()).hexdigest()
+
+    @property
+    def class_counts(self) -> Indices:
+        """Without a validation part's images."""
+        return np.bincount(self.labels[self.folds != 0] if self.has_validation_part else self.labels)
+
+    @property
+    def repeats(self) -> Indices:
+        """How often an epoch shows each image of a class. Rare classes are lifted halfway, on a logarithmic scale."""
+        return np.sqrt(self.class_counts.max() / self.class_counts).astype(np.int64)
+
+    def epoch(self, rows: Indices) -> Indices:
+        return rows.repeat(self.repeats[self.labels[rows]])
 
     @property
     def search_fold(self) -> int:
@@ -54,43 +88,94 @@ class TrainingSet:
 
 
 def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
-    source = open_source(data, pace)
+    source, group = open_source(data, settings.data, pace), settings.data.group
     if "train" not in source:
         raise AvidityError(f"{data} has no training part, only {' and '.join(source)}. Add train/ or x_train.")
     train = source["train"]()
-    classes = tuple(sorted(set(train.labels)))
-    if len(classes) < 2:
-        raise AvidityError(f"{data} has only one class, '{classes[0]}'. A classifier needs images of two or more.")
+    classes = _classes(data, train)
     parts = [train, source["val"]()] if "val" in source else [train]
     labels = number_labels([label for part in parts for label in part.labels], classes, "The validation part")
+    named_groups = [name for part in parts for name in group_names(part, group)] if group else []
     store = build_store([part.images for part in parts], settings.data.max_side, pace)
 
-    groups, notes = store.duplicate_groups, list(train.notes)
-    # A validation image that is also a training image is no test of anything, and trains.
-    validation = ~np.isin(groups, groups[: len(train.labels)])
+    labels, is_training = labels[store.rows], store.rows < len(train.labels)
+    counts = np.bincount(labels[is_training], minlength=len(classes))
+    if not counts.all():
+        raise AvidityError(
+            f"No training image of the class '{classes[counts.argmin()]}' can be read. {store.problems[0]}"
+        )
+    groups = store.duplicate_groups
+    groups = joined(groups, [named_groups[row] for row in store.rows]) if group else groups
+    notes = [*train.notes, *([] if group else grouping_hint(train))]
+
+    # A validation image whose copy or group is among the training images is no test of anything, and trains.
+    validation = ~np.isin(groups, groups[is_training])
     if "val" in source and validation.sum() < _SMALLEST_USEFUL_VALIDATION_PART:
         notes.append(f"The validation part has {validation.sum()} images of its own, too few; it joins training.")
         validation[:] = False
+    elif shared := (~is_training & ~validation).sum():
+        notes.append(f"{shared} validation image(s) share a copy or a group with the training part, and join it.")
     count = settings.data.folds or fold_count(len(labels))
     folds = np.zeros_like(labels)
     folds[~validation] = assign_folds(labels[~validation], groups[~validation], count, settings.seed)
     if validation.any():
         folds[~validation] = np.where(folds[~validation] == 0, 1, NEVER_HELD_OUT)
-    if lone := [str(label) for label, count in Counter(train.labels).items() if count == 1]:
-        notes.append(f"Classes with a single training image are unlikely to be learned: {', '.join(lone)}.")
-    return TrainingSet(store, classes, labels, groups, folds, bool(validation.any()), tuple(notes))
+
+    every_name = [part.images.name(row) for part in parts for row in range(len(part.labels))]
+    names, disputed = [every_name[row] for row in store.rows], conflicts(store.duplicate_groups, labels)
+    notes += _notes_on_classes(classes, counts, settings.metric) + _first(store.problems, "Left out. ")
+    listed = [" = ".join(f"{names[row]} ({classes[labels[row]]})" for row in rows[:4]) for rows in disputed]
+    notes += _first(listed, "Identical images have different labels: ")
+    record = DataRecord(names, store.problems, disputed, notes)
+    return TrainingSet(store, classes, labels, groups, folds, bool(validation.any()), record)
 
 
 def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:
     """Matches by name, so that 7 in an array and a folder called 7 are one class."""
-    numbers = {str(name): number for number, name in enumerate(classes)}
-    if unknown := sorted({str(label) for label in labels} - numbers.keys()):
+    known = {_spelling(name): number for number, name in enumerate(classes)}
+    numbers = {label: known.get(_spelling(label)) for label in set(labels)}
+    if unknown := sorted(str(label) for label, number in numbers.items() if number is None):
         raise AvidityError(
-            f"{holder} has classes that training did not: {_some(unknown)}. "
-            f"Remove them or rename them to one of: {_some(list(numbers))}."
+            f"{holder} has classes that training did not: {some(unknown)}. "
+            f"Remove them or rename them to one of: {some(list(known))}."
         )
-    return np.array([numbers[str(label)] for label in labels])
+    return np.array([numbers[label] for label in labels])
 
 
-def _some(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+def _spelling(label: Label) -> str:
+    # macOS and Windows encode an accented letter differently.
+    return unicodedata.normalize("NFC", str(label))
+
+
+def _classes(data: str, train: LabelledImages) -> tuple[Label, ...]:
+    distinct = sorted(set(train.labels), key=lambda label: (isinstance(label, str), label))
+    classes = tuple({_spelling(label): label for label in distinct}.values())
+    if len(classes) < 2:
+        raise AvidityError(f"{data} has only one class, '{classes[0]}'. A classifier needs images of two or more.")
+    if len(classes) > MOST_CLASSES:
+        raise AvidityError(
+            f"{data} has {len(classes):,} classes, and the most is {MOST_CLASSES:,}. "
+            "Look whether its labels are really names or measurements."
+        )
+    return classes
+
+
+def _notes_on_classes(classes: Sequence[Label], counts: Indices, metric: str) -> list[str]:
+    notes, folded = [], [str(name).casefold() for name in classes]
+    if tiny := [str(name) for name, count in zip(classes, counts, strict=True) if count <= 2]:
+        notes.append(f"Classes with one or two training images are kept, but may not be learned: {some(tiny)}.")
+    if counts.max() >= _LOPSIDED * counts.min() and not tiny and metric != "balanced-accuracy":
+        notes.append(
+            f"The classes have from {counts.min():,} to {counts.max():,} images. If the rare ones matter as much as "
+            "the others, add --metric balanced-accuracy."
+        )
+    # Where many differ in case, as with letters, it is meant.
+    if 0 < len(folded) - len(set(folded)) <= 3:
+        alike = [str(name) for name, key in zip(classes, folded, strict=True) if folded.count(key) > 1]
+        notes.append(f"These differ only in case, and are taken as separate classes: {some(alike)}.")
+    return notes
+
+
+def _first(lines: Sequence[str], prefix: str) -> list[str]:
+    rest = [f"{len(lines) - _MOST_LISTED} more like that are listed in the run's data.json."]
+    return [prefix + line for line in lines[:_MOST_LISTED]] + rest * (len(lines) > _MOST_LISTED)

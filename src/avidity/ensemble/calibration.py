@@ -1,5 +1,6 @@
-"""Temperature scaling (Guo et al., 2017), and the measures that show whether it worked."""
+"""Temperature scaling (Guo et al., 2017) with a correction for uneven classes, and measures of its effect."""
 
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,50 +12,72 @@ from avidity.data.folds import Indices
 
 Probabilities = NDArray[np.floating[Any]]
 """(images, classes)"""
+Numbers = NDArray[np.float64]
 
 _SMALLEST_PROBABILITY = 1e-12
-_TEMPERATURES = (0.05, 50.0)
+_SHARPNESS = (1 / 50, 20.0)
+_TILT_SPREAD = 0.3
+"""How far the tilt is expected to lie from zero, before any image is seen."""
 _ECE_BINS = 15
 
 
-def tempered_log(probabilities: Tensor, temperature: float) -> Tensor:
-    """The logarithms of the probabilities, sharpened (below 1) or flattened (above 1)."""
-    return (probabilities.clamp(min=_SMALLEST_PROBABILITY).log() / temperature).log_softmax(1)
+@dataclass(frozen=True)
+class Calibration:
+    """softmax(log(p) / temperature + offsets)"""
+
+    temperature: float = 1.0
+    offsets: tuple[float, ...] = ()
+    """One for each class, or none."""
+
+    def logs(self, probabilities: Tensor) -> Tensor:
+        logs = probabilities.clamp(min=_SMALLEST_PROBABILITY).log() / self.temperature
+        return (logs + logs.new_tensor(self.offsets) if self.offsets else logs).log_softmax(-1)
+
+    def apply(self, probabilities: Probabilities) -> Probabilities:
+        return self.logs(torch.from_numpy(probabilities)).exp().numpy()
 
 
-def losses(probabilities: Probabilities, labels: Indices, temperature: float = 1.0) -> NDArray[np.float64]:
+UNCALIBRATED = Calibration()
+
+
+def losses(probabilities: Probabilities, labels: Indices, calibration: Calibration = UNCALIBRATED) -> Numbers:
     """Each image's negative log-likelihood."""
-    logs = tempered_log(torch.from_numpy(probabilities), temperature).numpy()
+    logs = calibration.logs(torch.from_numpy(probabilities)).numpy()
     return -logs[np.arange(len(labels)), labels].astype(np.float64)
 
 
-def fit_temperature(probabilities: Probabilities, labels: Indices) -> float:
-    from scipy.optimize import minimize_scalar  # Slow to import, and `predict` does not need it.
+def fit_calibration(
+    probabilities: Probabilities, labels: Indices, weights: Numbers, offsets: Numbers, tilt: Numbers
+) -> Calibration:
+    """Finds the temperature, and how much of `tilt` to add to `offsets`. The images' `weights` have a mean of 1."""
+    from scipy.optimize import minimize  # Slow to import, and `predict` does not need it.
 
+    count, classes = probabilities.shape
+    logs = torch.from_numpy(probabilities).double().clamp(min=_SMALLEST_PROBABILITY).log()
+    base, direction, shares = torch.from_numpy(offsets), torch.from_numpy(tilt), torch.from_numpy(weights / count)
     # As in Platt's scaling, a few images without a mistake are no proof that there will never be one.
-    smoothing, given, truth = 1 / (len(labels) + 2), torch.from_numpy(probabilities), torch.from_numpy(labels)
+    smoothing, stiffness = 1 / (count + 2), 1 / (_TILT_SPREAD**2 * count)
+    truth = torch.full_like(logs, smoothing / classes)
+    truth[torch.arange(count), torch.from_numpy(labels)] += 1 - smoothing
+    truth *= shares[:, None]
 
-    def loss(log_temperature: float) -> float:
-        logs = tempered_log(given, float(np.exp(log_temperature)))
-        return float(torch.nn.functional.cross_entropy(logs, truth, label_smoothing=smoothing))
+    def loss_and_slopes(values: Numbers) -> tuple[float, list[float]]:
+        sharpness, amount = values
+        calibrated = (logs * sharpness + (base + amount * direction)).log_softmax(1)
+        errors = calibrated.exp() * shares[:, None] - truth
+        slopes = [float((errors * logs).sum()), float(errors.sum(0) @ direction) + stiffness * amount]
+        return float(-(truth * calibrated).sum()) + stiffness * amount**2 / 2, slopes
 
-    return float(np.exp(minimize_scalar(loss, bounds=np.log(_TEMPERATURES), options={"xatol": 1e-3}).x))
-
-
-def likelihood(probabilities: Probabilities, labels: Indices) -> float:
-    """The geometric mean of the calibrated probability of the right class: a score from 0 to 1.
-
-    It ranks networks on few images far more steadily than accuracy does.
-    """
-    return float(np.exp(-losses(probabilities, labels, fit_temperature(probabilities, labels)).mean()))
+    sharpness, amount = minimize(loss_and_slopes, [1.0, 0.0], jac=True, bounds=[_SHARPNESS, (None, None)], tol=1e-6).x
+    found = offsets + amount * tilt
+    return Calibration(float(1 / sharpness), tuple(found.tolist()) if found.any() else ())
 
 
-def standard_error(values: NDArray[np.float64]) -> float:
+def standard_error(values: Numbers) -> float:
     return float(values.std() / len(values) ** 0.5)
 
 
-def expected_calibration_error(probabilities: Probabilities, labels: Indices) -> float:
+def expected_calibration_error(confidence: Probabilities, right: NDArray[np.bool_]) -> float:
     """The gap between confidence and accuracy, averaged over the images in bins of equal width."""
-    confidence, right = probabilities.max(1), probabilities.argmax(1) == labels
     bins = np.minimum((confidence * _ECE_BINS).astype(int), _ECE_BINS - 1)
-    return float(np.abs(np.bincount(bins, weights=confidence - right)).sum() / len(labels))
+    return float(np.abs(np.bincount(bins, weights=confidence - right)).sum() / len(right))

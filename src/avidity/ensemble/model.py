@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from avidity.data.images import Canvas, Label
 from avidity.data.resize import resize
-from avidity.ensemble.calibration import tempered_log
+from avidity.ensemble.calibration import Calibration
 from avidity.nets.build import Architecture, build_network
 from avidity.nets.preprocess import Preprocess
 from avidity.nets.views import vote
@@ -33,6 +33,11 @@ class EnsembleRecord:
     """The largest magnitude among the training pixels."""
     members: tuple[MemberRecord, ...]
     temperature: float
+    offsets: tuple[float, ...] = ()
+
+    @property
+    def calibration(self) -> Calibration:
+        return Calibration(self.temperature, self.offsets)
 
 
 class Member(nn.Module):
@@ -67,7 +72,7 @@ class Ensemble(nn.Module):
 
     def combine(self, votes: Tensor) -> Tensor:
         weights = votes.new_tensor([member.weight for member in self.record.members])
-        return tempered_log((votes * weights[:, None, None]).sum(0), self.record.temperature).exp()
+        return self.record.calibration.logs((votes * weights[:, None, None]).sum(0)).exp()
 
 
 def load_ensemble(run: RunFolder) -> Ensemble:

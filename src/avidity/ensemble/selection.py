@@ -7,7 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avidity.data.folds import Indices
-from avidity.ensemble.calibration import Probabilities, fit_temperature, losses, standard_error
+from avidity.ensemble.calibration import Calibration, Probabilities, standard_error
+from avidity.ensemble.estimate import Estimate
+from avidity.ensemble.objective import Objective
 
 _GREEDY_ROUNDS = 8
 _CROSS_FIT_PARTS = 5
@@ -35,39 +37,26 @@ class Panel:
 class Choice:
     weights: dict[int, float]
     """Of the chosen candidates. They sum to 1."""
-    temperature: float
+    calibration: Calibration
 
 
-@dataclass(frozen=True)
-class Estimate:
-    accuracy: float
-    interval: tuple[float, float]
-    """Wilson's, at 95%."""
-    images: int
-
-    @classmethod
-    def of(cls, right: int, images: int) -> "Estimate":
-        from scipy.stats import binomtest  # Slow to import, and `predict` does not need it.
-
-        low, high = binomtest(right, images).proportion_ci(method="wilson")
-        return cls(right / images, (float(low), float(high)), images)
-
-
-def choose(panels: Sequence[Panel]) -> Choice:
-    """Each fold's panel shares the vote by its size. One temperature serves them all."""
+def choose(panels: Sequence[Panel], objective: Objective) -> Choice:
+    """Each fold's panel shares the vote by its size. One calibration serves them all."""
     weights: dict[int, float] = {}
     votes, labels = [], []
     for panel in panels:
-        counts = greedy_counts(panel)
+        counts = greedy_counts(panel, objective)
         shares = (counts / counts.sum() * len(counts) / sum(len(one.candidates) for one in panels)).tolist()
         weights |= {candidate: share for candidate, share in zip(panel.candidates, shares, strict=True) if share}
         if not panel.steered:
             votes.append(panel.vote(counts))
             labels.append(panel.labels)
-    return Choice(weights, fit_temperature(np.concatenate(votes), np.concatenate(labels)) if votes else 1.0)
+    return Choice(
+        weights, objective.calibrate(np.concatenate(votes), np.concatenate(labels)) if votes else objective.by_prior
+    )
 
 
-def greedy_counts(panel: Panel) -> NDArray[np.float64]:
+def greedy_counts(panel: Panel, objective: Objective) -> NDArray[np.float64]:
     """Each candidate's votes, by greedy selection with replacement (Caruana et al., 2004).
 
     Every candidate that is not clearly worse than the best starts with a vote. Starting from none overfits a
@@ -76,10 +65,10 @@ def greedy_counts(panel: Panel) -> NDArray[np.float64]:
     picks = np.eye(len(panel.candidates))
     if len(picks) == 1 or not len(panel.labels):
         return picks.sum(0)
-    temperature = fit_temperature(panel.vote(picks.sum(0)), panel.labels)
+    calibration = objective.calibrate(panel.vote(picks.sum(0)), panel.labels)
 
     def loss(counts: NDArray[np.float64]) -> NDArray[np.float64]:
-        return losses(panel.vote(counts), panel.labels, temperature)
+        return objective.losses(panel.vote(counts), panel.labels, calibration)
 
     alone = [loss(pick) for pick in picks]
     best = min(alone, key=np.mean)
@@ -94,13 +83,16 @@ def greedy_counts(panel: Panel) -> NDArray[np.float64]:
     return counts
 
 
-def cross_fitted_estimate(panels: Sequence[Panel]) -> Estimate | None:
+def cross_fitted_estimate(panels: Sequence[Panel], objective: Objective) -> Estimate | None:
     """Predicts each held-out image with members that were chosen without it."""
-    panels = [panel for panel in panels if not panel.steered]
-    right, images = 0, sum(len(panel.labels) for panel in panels)
-    for panel in panels:
+    votes, labels = [], []
+    for panel in (panel for panel in panels if not panel.steered):
         parts = np.arange(len(panel.labels)) % _CROSS_FIT_PARTS
         for part in np.unique(parts):
             unseen = panel.on(parts == part)
-            right += int((unseen.vote(greedy_counts(panel.on(parts != part))).argmax(1) == unseen.labels).sum())
-    return Estimate.of(right, images) if images else None
+            votes.append(unseen.vote(greedy_counts(panel.on(parts != part), objective)))
+            labels.append(unseen.labels)
+    if not votes:
+        return None
+    vote, truth = np.concatenate(votes), np.concatenate(labels)
+    return Estimate.of(objective.calibrate(vote, truth).apply(vote).argmax(1), truth)

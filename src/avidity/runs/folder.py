@@ -1,13 +1,16 @@
 """The run folder: JSON and safetensors files, each written whole or not at all. docs/run-folder.md has the format."""
 
+import errno
 import json
 import os
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+import shlex
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import safetensors.torch
+from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
 from torch import Tensor
@@ -15,8 +18,9 @@ from torch import Tensor
 from avidity.errors import AvidityError
 
 FORMAT = 1
-_MANIFEST, _JOURNAL = "run.json", "journal.jsonl"
-MODEL, SUMMARY, SEARCH_STATE, FOLDS = "model.json", "summary.json", "search.json", "folds.safetensors"
+_MANIFEST, _JOURNAL, _LOCK = "run.json", "journal.jsonl", ".lock"
+MODEL, SUMMARY, SEARCH_STATE, DATA = "model.json", "summary.json", "search.json", "data.json"
+FOLDS, CHECKPOINT, STORE = "folds.safetensors", "checkpoint.safetensors", "store.safetensors"
 
 Record = TypeVar("Record")
 
@@ -30,8 +34,11 @@ def held_out_file(candidate: int) -> str:
 
 
 def check_vacant(path: Path) -> None:
-    if path.exists() and (not path.is_dir() or any(path.iterdir())):
-        raise AvidityError(f"{path} already exists, and fit never overwrites. Give --out a new folder.")
+    """A fit that was killed before it wrote its first file leaves nothing to keep."""
+    if path.exists() and (not path.is_dir() or set(os.listdir(path)) - {_LOCK, _partial(_MANIFEST)}):  # noqa: PTH208
+        run = RunFolder(path)
+        cure = f", or go on with it: {run.resume_command}" if run.has(_MANIFEST) else "."
+        raise AvidityError(f"{path} already exists, and fit never overwrites. Give --out a new folder{cure}")
 
 
 class RunFolder:
@@ -39,15 +46,17 @@ class RunFolder:
         self.path = path
 
     @classmethod
-    def create(cls, path: Path, manifest: Mapping[str, Any]) -> Self:
+    @contextmanager
+    def create(cls, path: Path, manifest: Mapping[str, Any]) -> Iterator[Self]:
+        """Holds the lock."""
         check_vacant(path)
         run = cls(path)
         with run._writing():
             path.mkdir(parents=True, exist_ok=True)
-            # Of two commands that both found the folder vacant, only one can create the journal.
-            (path / _JOURNAL).touch(exist_ok=False)
-        run.write_record(_MANIFEST, {"format": FORMAT, **manifest})
-        return run
+        with run.locked():
+            check_vacant(path)
+            run.write_record(_MANIFEST, {"format": FORMAT, **manifest})
+            yield run
 
     @classmethod
     def open(cls, path: Path) -> Self:
@@ -59,18 +68,53 @@ class RunFolder:
             raise AvidityError(f"{path} has format {version}, and this release reads {FORMAT}. Upgrade avidity.")
         return run
 
+    @contextmanager
+    def locked(self) -> Iterator[Self]:
+        """For writing. The system frees the lock when its process ends, however that ends."""
+        lock = FileLock(self.path / _LOCK, blocking=False)
+        with self._writing():
+            try:
+                lock.acquire()
+            except Timeout:
+                raise AvidityError(f"Another command is writing to {self.path}. Wait for it, or stop it.") from None
+        try:
+            yield self
+        finally:
+            lock.release()
+
+    @property
+    def resume_command(self) -> str:
+        return f"avidity resume {shlex.quote(str(self.path))}"
+
     def require_model(self) -> None:
         if not self.has(MODEL):
             raise AvidityError(
                 f"{self.path} has no model, because its fit has not finished. "
-                "Wait for it or, if it was stopped, fit again into a new folder."
+                f"Wait for it or, if it was stopped, go on with: {self.resume_command}"
             )
+
+    def finish(self, summary: Any, living: Collection[int]) -> None:
+        """The summary marks a run as finished, so nothing that resuming needs may go before it is written."""
+        self.write_record(SUMMARY, summary)
+        self.keep_weights_of(living)
+        self._remove_training_state()
+
+    def reopen(self, manifest: Mapping[str, Any]) -> None:
+        """Begins another round."""
+        self._remove_training_state()
+        self.write_record(_MANIFEST, {"format": FORMAT, **manifest})
+        self.remove(SUMMARY)
 
     def has(self, name: str) -> bool:
         return (self.path / name).is_file()
 
     def manifest(self) -> dict[str, Any]:
         return self.read_record(_MANIFEST, dict[str, Any])
+
+    def members(self) -> list[int]:
+        """The candidates in the model, if there is one."""
+        members = self.read_record(MODEL, dict[str, Any])["members"] if self.has(MODEL) else []
+        return [member["candidate"] for member in members]
 
     def write_record(self, name: str, record: Any) -> None:
         self._write(name, json.dumps(_plain(record), indent=1).encode())
@@ -89,34 +133,55 @@ class RunFolder:
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
 
+    def keep_weights_of(self, living: Collection[int]) -> None:
+        for path in set(self.path.glob("weights/*.safetensors")) - {self.path / weights_file(one) for one in living}:
+            path.unlink()
+
     def append_to_journal(self, record: Any) -> None:
         with self._writing(), (self.path / _JOURNAL).open("ab") as journal:
             journal.write(json.dumps(_plain(record)).encode() + b"\n")
 
     def journal(self) -> list[dict[str, Any]]:
-        with self._reading(_JOURNAL) as path:
-            # A line counts once its newline is written, so one that a crash cut short is left out.
-            return [json.loads(line) for line in path.read_bytes().split(b"\n")[:-1]]
+        with self._reading(_JOURNAL):
+            return [json.loads(line) for line in self._journal_lines()]
+
+    def cut_journal(self, count: int | None = None) -> None:
+        """To its first lines, or to all that are whole."""
+        with self._writing(), (self.path / _JOURNAL).open("ab") as journal:
+            journal.truncate(sum(len(line) + 1 for line in self._journal_lines()[:count]))
+
+    def _journal_lines(self) -> list[bytes]:
+        # A line counts once its newline is written, so one that a crash cut short is left out.
+        return (self.path / _JOURNAL).read_bytes().split(b"\n")[:-1] if self.has(_JOURNAL) else []
+
+    def _remove_training_state(self) -> None:
+        for path in (self.path / CHECKPOINT, self.path / STORE, *self.path.rglob(_partial("*"))):
+            path.unlink(missing_ok=True)
 
     def _write(self, name: str, content: bytes) -> None:
         target = self.path / name
-        partial = target.with_name(f".{target.name}.partial")
-        with self._writing():
-            target.parent.mkdir(exist_ok=True)
-            with partial.open("wb") as file:
-                file.write(content)
-                file.flush()
-                os.fsync(file.fileno())
-            partial.replace(target)
+        partial = target.with_name(_partial(target.name))
+        try:
+            with self._writing():
+                target.parent.mkdir(exist_ok=True)
+                with partial.open("wb") as file:
+                    file.write(content)
+                    file.flush()
+                    os.fsync(file.fileno())
+                partial.replace(target)
+        finally:
+            with suppress(OSError):
+                partial.unlink()
 
     @contextmanager
     def _writing(self) -> Iterator[None]:
         try:
             yield
         except OSError as error:
-            raise AvidityError(
-                f"Cannot write to {self.path}: {error.strerror}. Give --out a new folder on a writable disk with room."
-            ) from None
+            remedy = "Make room" if error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG) else "Make it writable"
+            cure = f"What was saved is intact. {remedy}, then go on with: {self.resume_command}"
+            cure = cure if self.has(_MANIFEST) else "Give --out a new folder on a writable disk with room."
+            raise AvidityError(f"Cannot write to {self.path}: {error.strerror}. {cure}") from None
 
     @contextmanager
     def _reading(self, name: str) -> Iterator[Path]:
@@ -127,5 +192,10 @@ class RunFolder:
             raise AvidityError(f"{self.path / name} is missing or damaged ({cause}). Copy the run again.") from None
 
 
+def _partial(name: str) -> str:
+    return f".{name}.partial"
+
+
 def _plain(record: Any) -> Any:
-    return TypeAdapter(Any).dump_python(record, mode="json")
+    # Pydantic's own JSON mode fails on the bytes of a file name that are no text.
+    return json.loads(json.dumps(TypeAdapter(Any).dump_python(record)), parse_constant=lambda _: None)

@@ -3,50 +3,100 @@
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
+
+from avidity.data.training_set import TrainingSet
+from avidity.ensemble.calibration import Calibration
+from avidity.ensemble.estimate import Estimate
 from avidity.ensemble.model import EnsembleRecord, MemberRecord
-from avidity.ensemble.selection import Choice, Estimate
+from avidity.ensemble.selection import Choice, Panel, choose, cross_fitted_estimate
 from avidity.errors import AvidityError
+from avidity.nets.build import Architecture
+from avidity.search.candidate import Candidate
 from avidity.search.progress import Observer
-from avidity.search.trials import Candidate, Trials
+from avidity.search.trials import Trials
+from avidity.spaces.augmentation import View
 from avidity.training.budget import Allowance
+from avidity.workers.local import TOO_LARGE
 
 _SECONDS_TO_CLOSE = 0.4
 _SECONDS_TO_JUDGE_ONE_PROBABILITY = 3e-7
 
+Voter = tuple[int, float, Architecture, tuple[View, ...]]
+"""A candidate's id, and its weight in the vote."""
+
 
 @dataclass(frozen=True)
 class Delivery:
-    ensemble: EnsembleRecord
+    choice: Choice
     estimate: Estimate | None
     """None where no image was kept from both training and the search."""
     survivors: tuple[int, ...]
     """The search's last population."""
     stopped_by: str | None
-    """What ended the search: budget, plateau or evaluations. None if there was none."""
+    """What ended the search: budget, plateau, evaluations or generations. None if there was none."""
 
 
 def member_allowances(trials: Trials, count: int, observer: Observer) -> Iterator[Allowance]:
     """Equal shares of what is left when each member starts. There is always a first."""
-    probabilities = count * len(trials.data.split(0).scoring) * len(trials.data.classes)
-    closing = _SECONDS_TO_CLOSE + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities
+    voters = count + len(trials.round.carried)
+    probabilities = voters * len(trials.data.split(0).scoring) * len(trials.data.classes)
+    closing = (_SECONDS_TO_CLOSE + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities) * (
+        trials.budget.unit == "seconds"
+    )
     for index in range(count):
-        left = trials.budget.left() - (closing if trials.budget.unit == "seconds" else 0)
-        if index and left <= 0:
+        if index and trials.left <= closing:
             return
         observer.phase(f"Training member {index + 1} of {count}")
-        yield trials.budget.allow(left / (count - index))
+        yield trials.budget.allow((trials.budget.left() - closing) / (count - index))
 
 
 def sound(finalists: Sequence[Candidate]) -> list[Candidate]:
-    if all(finalist.diverged for finalist in finalists):
+    if any(finalist.is_sound for finalist in finalists):
+        return [finalist for finalist in finalists if finalist.is_sound]
+    if any(finalist.diverged for finalist in finalists):
         raise AvidityError("Training diverged. Lower the learning rate, or look for extreme values in the images.")
-    return [finalist for finalist in finalists if not finalist.diverged]
+    raise AvidityError(TOO_LARGE)
 
 
-def describe(trials: Trials, choice: Choice) -> EnsembleRecord:
-    chosen = [(trials.candidates[member], weight) for member, weight in choice.weights.items()]
-    pixels = trials.data.store.format
-    members = (
-        MemberRecord(one.id, share, one.architecture, pixels.mean, pixels.std, one.views) for one, share in chosen
+def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> tuple[Choice, Estimate | None]:
+    """By their held-out predictions or, where nothing was held out, by how long each trained."""
+    if finalists[0].fold is None:
+        longest = sorted(finalists, key=lambda one: one.images_seen)[-most:]
+        total = sum(one.images_seen for one in longest)
+        return Choice({one.id: one.images_seen / total for one in longest}, trials.objective.by_prior), None
+    panels = _panels(trials, finalists)
+    choice = choose(panels, trials.objective)
+    if len(choice.weights) > most:
+        heaviest = sorted(choice.weights, key=lambda one: (choice.weights[one], trials.candidates[one].score))[-most:]
+        return choose_among(trials, [one for one in finalists if one.id in heaviest], most)
+    return choice, cross_fitted_estimate(panels, trials.objective)
+
+
+def describe_choice(trials: Trials, choice: Choice) -> EnsembleRecord:
+    chosen = ((trials.candidates[member], weight) for member, weight in choice.weights.items())
+    return describe(
+        trials.data, [(one.id, share, one.architecture, one.views) for one, share in chosen], choice.calibration
     )
-    return EnsembleRecord(trials.data.classes, pixels.canvas, pixels.peak, tuple(members), choice.temperature)
+
+
+def describe(data: TrainingSet, voters: Sequence[Voter], calibration: Calibration) -> EnsembleRecord:
+    pixels = data.store.format
+    members = (
+        MemberRecord(one, share, network, pixels.mean, pixels.std, views) for one, share, network, views in voters
+    )
+    return EnsembleRecord(
+        data.classes, pixels.canvas, pixels.peak, tuple(members), calibration.temperature, calibration.offsets
+    )
+
+
+def _panels(trials: Trials, finalists: Sequence[Candidate]) -> list[Panel]:
+    steered = {one.fold for one in trials.candidates if one.origin not in ("probe", "final")} & {
+        trials.data.search_fold
+    }
+    panels = []
+    for fold in dict.fromkeys(finalist.fold for finalist in finalists):
+        peers = [finalist for finalist in finalists if finalist.fold == fold]
+        predictions, rows = np.stack([trials.held_out(peer) for peer in peers]), trials.data.split(fold).scoring
+        panels.append(Panel(tuple(peer.id for peer in peers), predictions, trials.data.labels[rows], fold in steered))
+    return panels

@@ -7,8 +7,8 @@ from pydantic import BaseModel
 
 from avidity.data.folds import stratified_order
 from avidity.data.training_set import Split, TrainingSet
-from avidity.ensemble.calibration import fit_temperature
-from avidity.ensemble.selection import Choice, Estimate, Panel
+from avidity.ensemble.estimate import Estimate
+from avidity.ensemble.selection import Choice, Panel
 from avidity.errors import AvidityError
 from avidity.search.progress import Observer
 from avidity.search.trials import Trials
@@ -44,12 +44,12 @@ def pad_and_crop(pixels: int, image: Shape, symmetry: Symmetry, cutout: float = 
 def fixed_vote(trials: Trials, weights: dict[int, float], split: Split) -> tuple[Choice, Estimate | None]:
     """Calibrates and scores a vote whose weights owe nothing to the held-out images."""
     if split.fold is None:
-        return Choice(weights, 1.0), None
+        return Choice(weights, trials.objective.by_prior), None
     predictions = np.stack([trials.held_out(trials.candidates[one]) for one in weights])
     panel = Panel(tuple(weights), predictions, trials.data.labels[split.scoring])
     vote = panel.vote(np.array(list(weights.values())))
-    estimate = Estimate.of(int((vote.argmax(1) == panel.labels).sum()), len(vote))
-    return Choice(weights, fit_temperature(vote, panel.labels)), estimate
+    calibration = trials.objective.calibrate(vote, panel.labels)
+    return Choice(weights, calibration), Estimate.of(calibration.apply(vote).argmax(1), panel.labels)
 
 
 def changes_between(asked: BaseModel, used: BaseModel) -> Changes:

@@ -9,10 +9,10 @@ from typing import Any
 from pydantic import TypeAdapter
 
 from avidity.errors import AvidityError
-from avidity.runs.folder import MODEL, SEARCH_STATE, RunFolder
+from avidity.runs.folder import SEARCH_STATE, RunFolder
+from avidity.search.candidate import AnyGenome
 from avidity.search.population import SearchState
 from avidity.search.si_enas.history import CellSearchState
-from avidity.search.trials import AnyGenome
 from avidity.settings import Settings
 from avidity.spaces.cells import CellGenome, is_valid
 from avidity.spaces.genes import Choices, Genes
@@ -42,8 +42,10 @@ def starts_from_run(path: Path, stage: int | None = None) -> Starts:
         distinct = {json.dumps(journal[one]["genome"]): journal[one]["genome"] for one in ids}
         return tuple(_parse(genome, path) for genome in distinct.values())
 
-    members = genomes(member["candidate"] for member in run.read_record(MODEL, dict[str, Any])["members"])
+    members = genomes(member for member in run.members() if member >= 0)
     population = genomes(run.read_record(SEARCH_STATE, SearchState).population if run.has(SEARCH_STATE) else ())
+    if not (members := members or population):
+        raise AvidityError(f"{path} stopped before it had finished a candidate. Go on with: {run.resume_command}")
     if stage is not None:
         if settings["strategy"] != "si-enas" or not population:
             raise AvidityError(f"Only a search by si-enas has stages, and {path} holds none. Leave out --stage.")

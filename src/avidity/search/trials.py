@@ -1,69 +1,69 @@
-"""Runs jobs, charges the budget and records each candidate in the run folder. Every strategy trains through this."""
+"""Runs jobs, charges the budget and records each candidate in the run folder. Every strategy trains through this.
+
+It is also how a round resumes. The strategy starts again from its plan, and is handed the journal's candidates in place
+of training them. It takes the same turns as before, because it sees only `rng`, `left` and those candidates.
+"""
 
 import time
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass, replace
+from collections import deque
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from random import Random
-from typing import Annotated, Literal
+from typing import Literal
 
 import numpy as np
 import torch
-from pydantic import Field
 
 from avidity.data.folds import Indices
 from avidity.ensemble.calibration import Probabilities
-from avidity.nets.build import Architecture, cost_of
+from avidity.ensemble.objective import Objective
+from avidity.nets.build import cost_of
 from avidity.nets.graph import unchanged_weights
-from avidity.runs.folder import RunFolder, held_out_file, weights_file
+from avidity.runs.folder import CHECKPOINT, SEARCH_STATE, RunFolder, held_out_file, weights_file
+from avidity.search.candidate import AnyGenome, Candidate, Origin
+from avidity.search.population import SearchState
+from avidity.search.rounds import CandidateCheckpoints, ReplayError, Round
+from avidity.settings import Settings
 from avidity.spaces.augmentation import VIEWS, View
-from avidity.spaces.cells import CellGenome
-from avidity.spaces.graph import Graph, GraphGenome
-from avidity.spaces.macro import Genome
+from avidity.spaces.graph import Graph
 from avidity.training.budget import Budget
-from avidity.training.recipe import Recipe
 from avidity.workers.job import Job, Outcome
 from avidity.workers.local import LocalWorker
 
-AnyGenome = Annotated[Genome | GraphGenome | CellGenome, Field(discriminator="kind")]
-Origin = Literal["probe", "founder", "clone", "growth", "newcomer", "offspring", "survivor", "final"]
 Inheritance = Literal["overlap", "whole layers", "none"]
 Scorer = Callable[[Probabilities, Indices], float]
 
 
-@dataclass(frozen=True)
-class Candidate:
-    """One line of the journal. docs/run-folder.md explains the fields."""
-
-    id: int
-    origin: Origin
-    generation: int
-    parent: int | None
-    fold: int | None
-    inherited: float
-    score: float
-    accuracy: float
-    scored_images: int
-    diverged: bool
-    parameters: int
-    multiply_adds: int
-    steps: int
-    images_seen: int
-    seconds: float
-    training_seconds: float
-    views: tuple[View, ...]
-    genome: AnyGenome
-    architecture: Architecture
-    recipe: Recipe
-
-
-def accuracy(probabilities: Probabilities, labels: Indices) -> float:
-    return float((probabilities.argmax(1) == labels).mean())
-
-
 class Trials:
-    def __init__(self, worker: LocalWorker, run: RunFolder, budget: Budget, seed: int) -> None:
-        self.worker, self.data, self.run, self.budget, self._seed = worker, worker.data, run, budget, seed
-        self.candidates: list[Candidate] = []
+    def __init__(
+        self,
+        worker: LocalWorker,
+        run: RunFolder,
+        budget: Budget,
+        settings: Settings,
+        current: Round,
+        journal: Sequence[Candidate] = (),
+    ) -> None:
+        self.worker, self.data, self.run, self.budget, self.round = worker, worker.data, run, budget, current
+        self.objective = Objective(settings.metric, self.data.class_counts, self.data.repeats)
+        self.candidates = list(journal[: current.first_candidate])
+        self._seed, self._to_replay = settings.seed, deque(journal[current.first_candidate :])
+        self._reading = current.budget_left
+        self._kept = {*current.carried, *run.members()}
+
+    @property
+    def left(self) -> float:
+        """The budget as the last candidate left it. A strategy decides by this, never by the clock itself."""
+        return self.budget.left() if self._reading is None else self._reading
+
+    @property
+    def is_replaying(self) -> bool:
+        return bool(self._to_replay)
+
+    @property
+    def forebears(self) -> list[Candidate]:
+        """The survivors of the round before, whose weights this round's search may start from."""
+        return [self.candidates[one] for one in self.round.carried if self.candidates[one].origin != "final"]
 
     def rng(self, purpose: str) -> Random:
         """Derived from the seed and the journal's length, so no generator's state needs saving."""
@@ -80,56 +80,86 @@ class Trials:
         inheritance: Inheritance = "overlap",
     ) -> Candidate:
         """Seeds the job, hands it the parent's weights and runs it."""
-        started, weights = time.monotonic(), None
-        # Weights that trained with another fold held out have seen this fold's labels.
-        if parent and parent.fold == job.split.fold and not parent.diverged and inheritance != "none":
-            weights = self.run.read_tensors(weights_file(parent.id))
-            if inheritance == "whole layers":
-                assert isinstance(parent.architecture, Graph) and isinstance(job.architecture, Graph)
-                weights = unchanged_weights(parent.architecture, job.architecture, weights)
-        outcome = self.worker.run(replace(job, seed=self.rng("job").getrandbits(32), parent_weights=weights))
-        self.budget.steps += outcome.steps
-        return self.record(job, outcome, genome, origin, generation, parent, scorer, time.monotonic() - started)
+
+        def run() -> Outcome:
+            weights = None
+            # Weights that trained with another fold held out have seen this fold's labels.
+            if parent and parent.fold == job.split.fold and parent.is_sound and inheritance != "none":
+                weights = self.run.read_tensors(weights_file(parent.id))
+                if inheritance == "whole layers":
+                    assert isinstance(parent.architecture, Graph) and isinstance(job.architecture, Graph)
+                    weights = unchanged_weights(parent.architecture, job.architecture, weights)
+            checkpoints = CandidateCheckpoints(self.run, self.budget, self.round.number, len(self.candidates))
+            seeded = replace(job, seed=self.rng("job").getrandbits(32), parent_weights=weights)
+            return self.worker.run(seeded, checkpoints)
+
+        return self.record(job, run, genome, origin, generation, parent, scorer)
 
     def record(
         self,
         job: Job,
-        outcome: Outcome,
+        produce: Callable[[], Outcome],
         genome: AnyGenome,
         origin: Origin,
         generation: int,
         parent: Candidate | None,
         scorer: Scorer,
-        seconds: float = 0.0,
     ) -> Candidate:
         """Scores a network, and saves it with its predictions."""
-        line = self._untrained(job, genome, origin, generation, parent.id if parent else None)
-        probabilities = torch.stack([outcome.held_out[view] for view in line.views]).mean(0)
-        diverged = not all(tensor.isfinite().all() for tensor in (probabilities, *outcome.weights.values()))
-        labels = self.data.labels[job.split.scoring]
-        can_score = len(labels) > 0 and not diverged
-        held_out = {"rows": torch.from_numpy(job.split.scoring)} | {str(v): p for v, p in outcome.held_out.items()}
-        self.run.write_tensors(weights_file(line.id), outcome.weights)
-        self.run.write_tensors(held_out_file(line.id), held_out)
+        started, line = time.monotonic(), self.draft(job, genome, origin, generation, parent.id if parent else None)
+        if self._to_replay:
+            if (self._to_replay[0].origin, self._to_replay[0].architecture) != (origin, job.architecture):
+                raise ReplayError
+            return self._accept(self._to_replay.popleft())
+        outcome = produce()
+        line = replace(line, failure=outcome.failure) if outcome.failure else self._judge(line, job, outcome, scorer)
         line = replace(
             line,
             inherited=outcome.inherited,
-            score=scorer(probabilities.numpy(), labels) if can_score else 0.0,
-            accuracy=accuracy(probabilities.numpy(), labels) if can_score else 0.0,
-            diverged=diverged,
             steps=outcome.steps,
             images_seen=outcome.steps * job.recipe.batch_size,
-            seconds=round(seconds, 4),
+            seconds=round(time.monotonic() - started, 4),
             training_seconds=round(outcome.training_seconds, 4),
         )
-        return self._append(line)
+        line = self.append(line)
+        self.run.remove(CHECKPOINT)
+        return line
 
-    def record_score(
-        self, job: Job, genome: AnyGenome, origin: Origin, generation: int, parent: int | None, accuracy: float
-    ) -> Candidate:
-        """For a candidate that was scored on weights which it shares with others."""
-        line = self._untrained(job, genome, origin, generation, parent)
-        return self._append(replace(line, inherited=float(parent is not None), score=accuracy, accuracy=accuracy))
+    def draft(self, job: Job, genome: AnyGenome, origin: Origin, generation: int, parent: int | None) -> Candidate:
+        """The journal's next line, as far as it is known before any training."""
+        cost = cost_of(job.architecture)
+        return Candidate(
+            id=len(self.candidates),
+            origin=origin,
+            generation=generation,
+            parent=parent,
+            fold=job.split.fold,
+            scored_images=len(job.split.scoring),
+            parameters=cost.parameters,
+            multiply_adds=cost.multiply_adds,
+            round=self.round.number,
+            views=job.voting_views,
+            genome=genome,
+            architecture=job.architecture,
+            recipe=job.recipe,
+        )
+
+    def append(self, line: Candidate) -> Candidate:
+        line = replace(line, budget_left=self.budget.left() if self.budget.unit == "seconds" else None)
+        self.run.append_to_journal(line)
+        return self._accept(line)
+
+    def skip_to(self, count: int, left: float) -> None:
+        """For a search that saves its own state, as it was with `count` candidates and that much budget."""
+        while len(self.candidates) < count:
+            self._accept(self._to_replay.popleft())
+        self._reading = left if self.budget.unit == "seconds" else None
+
+    def forget_the_rest(self) -> None:
+        """Drops the journal's lines that were written after that state."""
+        if self._to_replay:
+            self._to_replay.clear()
+            self.run.cut_journal(len(self.candidates))
 
     def held_out(self, candidate: Candidate) -> Probabilities:
         """Its vote on the images that it was scored on."""
@@ -140,37 +170,25 @@ class Trials:
         stored = self.run.read_tensors(held_out_file(candidate.id))
         return {view: stored[view].numpy() for view in VIEWS["dihedral"] if view in stored}
 
-    def keep_weights_of(self, living: Iterable[int]) -> None:
-        for dead in {candidate.id for candidate in self.candidates}.difference(living):
-            self.run.remove(weights_file(dead))
+    def save_search(self, state: SearchState, living: Iterable[int]) -> None:
+        if not self._to_replay:
+            self.run.write_record(SEARCH_STATE, state)
+            self.run.keep_weights_of({*living, *self._kept})
 
-    def _untrained(self, job: Job, genome: AnyGenome, origin: Origin, generation: int, parent: int | None) -> Candidate:
-        cost = cost_of(job.architecture)
-        return Candidate(
-            id=len(self.candidates),
-            origin=origin,
-            generation=generation,
-            parent=parent,
-            fold=job.split.fold,
-            inherited=0.0,
-            score=0.0,
-            accuracy=0.0,
-            scored_images=len(job.split.scoring),
-            diverged=False,
-            parameters=cost.parameters,
-            multiply_adds=cost.multiply_adds,
-            steps=0,
-            images_seen=0,
-            seconds=0.0,
-            training_seconds=0.0,
-            # A job may predict more views than it trained on, but votes only over those.
-            views=tuple(view for view in job.views if view in VIEWS[job.recipe.augmentation.symmetry]),
-            genome=genome,
-            architecture=job.architecture,
-            recipe=job.recipe,
-        )
+    def _judge(self, line: Candidate, job: Job, outcome: Outcome, scorer: Scorer) -> Candidate:
+        probabilities, labels = outcome.vote(line.views), self.data.labels[job.split.scoring]
+        if not all(tensor.isfinite().all() for tensor in (probabilities, *outcome.weights.values())):
+            return replace(line, diverged=True, failure="diverged")
+        held_out = {"rows": torch.from_numpy(job.split.scoring)} | {str(v): p for v, p in outcome.held_out.items()}
+        self.run.write_tensors(weights_file(line.id), outcome.weights)
+        self.run.write_tensors(held_out_file(line.id), held_out)
+        if not len(labels):
+            return line
+        votes = probabilities.numpy()
+        return replace(line, score=scorer(votes, labels), accuracy=float((votes.argmax(1) == labels).mean()))
 
-    def _append(self, candidate: Candidate) -> Candidate:
-        self.run.append_to_journal(candidate)
-        self.candidates.append(candidate)
-        return candidate
+    def _accept(self, line: Candidate) -> Candidate:
+        self.candidates.append(line)
+        self.budget.steps += line.steps
+        self._reading = line.budget_left
+        return line

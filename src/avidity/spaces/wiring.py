@@ -4,9 +4,12 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import lru_cache, partial
+from typing import Literal
 
 from avidity.spaces.cells import OPERATIONS, SOURCES, Cell, Exchange, Operation, Stack
 from avidity.spaces.shapes import Cost, Shape
+
+Kind = Operation | Literal["stem", "halve", "adapter", "add", "slice", "output", "se", "rcam", "head"]
 
 _BLOCKS = (0, 1, 2, 1, 2)
 """Figure 3: which cell each block is made from. Blocks of one cell have weights of their own."""
@@ -20,7 +23,7 @@ class Layer:
     """An entry of the node store. Every network that has a layer of this name uses the same weights."""
 
     name: str
-    kind: str
+    kind: Kind
     input: Shape
     output: Shape
 
@@ -149,7 +152,7 @@ class _Board:
         name = operation if operation in _WEIGHTLESS else _edge_name(block, edge, operation)
         return self._apply(name, operation, self._shapes[value], value)
 
-    def _apply(self, name: str, kind: str, output: Shape, *inputs: int) -> int:
+    def _apply(self, name: str, kind: Kind, output: Shape, *inputs: int) -> int:
         if (name, inputs) not in self._values:
             self.steps.append(Step(Layer(name, kind, self._shapes[inputs[0]], output), inputs, len(self._shapes)))
             self._shapes.append(output)

@@ -3,9 +3,13 @@
 import math
 import time
 from dataclasses import dataclass
-from typing import Literal
+from typing import Annotated, Literal
+
+from pydantic import BeforeValidator
 
 Unit = Literal["seconds", "steps"]
+Amount = Annotated[float, BeforeValidator(lambda value: math.inf if value is None else value)]
+"""It may be infinite, which JSON holds as null."""
 
 
 @dataclass(frozen=True)

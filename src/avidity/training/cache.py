@@ -6,26 +6,28 @@ import torch
 from torch import Tensor
 
 from avidity.data.images import as_tensor
+from avidity.data.scratch import temporary_array
 from avidity.data.store import ImageStore
 from avidity.nets.preprocess import Preprocess
 from avidity.spaces.shapes import Shape
+from avidity.training.device import Hardware
 
 _BYTES_PER_ELEMENT = 2
-_HOST_CAPACITY = 2 << 30
 
 
 class ImageCache:
-    def __init__(self, store: ImageStore, device: torch.device) -> None:
-        self._store, self._device = store, device
+    def __init__(self, store: ImageStore, hardware: Hardware) -> None:
+        self._store, self._device, self._capacity = store, hardware.device, hardware.memory // 3
         self._copies: dict[Shape, Tensor] = {}
-        is_cuda = device.type == "cuda"
-        self._capacity = torch.cuda.get_device_properties(device).total_memory // 3 if is_cuda else _HOST_CAPACITY
 
     def can_hold(self, shape: Shape) -> bool:
         return self._bytes(shape) <= self._capacity
 
     def at(self, shape: Shape) -> Tensor:
-        """All images, resized and normalised, as float16 of (count, bands, height, width)."""
+        """All images, resized and normalised, as float16 of (count, bands, height, width).
+
+        On a CPU, a copy that is too large for memory is a mapped file.
+        """
         copy = self._copies.pop(shape, None)
         while self._copies and sum(map(self._bytes, [shape, *self._copies])) > self._capacity:
             del self._copies[next(iter(self._copies))]
@@ -36,9 +38,11 @@ class ImageCache:
         """The first `count` images as `at` gives them, but not kept."""
         pixels, size = self._store.pixels[:count], self._store.format.canvas.chunk_size
         preprocess = Preprocess(shape, self._store.format.mean, self._store.format.std).to(self._device)
-        copy = torch.empty(
-            len(pixels), shape.channels, shape.height, shape.width, dtype=torch.half, device=self._device
-        )
+        whole = len(pixels), shape.channels, shape.height, shape.width
+        if count is None and self._device.type == "cpu" and not self.can_hold(shape):
+            copy = torch.from_numpy(temporary_array(whole, "float16"))
+        else:
+            copy = torch.empty(whole, dtype=torch.half, device=self._device)
         for start in range(0, len(pixels), size):
             copy[start : start + size] = preprocess(as_tensor(pixels[start : start + size]).to(self._device))
         return copy

@@ -1,8 +1,13 @@
 """Which device trains, and in what precision."""
 
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
 
+import psutil
 import torch
+from torch import Tensor
 
 from avidity.errors import AvidityError
 
@@ -13,6 +18,27 @@ class Hardware:
     dtype: torch.dtype
     """Of convolutions and matrix products. Weights stay in float32."""
 
+    @cached_property
+    def memory(self) -> int:
+        """In bytes, whatever is in use."""
+        if self.device.type == "cuda":
+            return torch.cuda.get_device_properties(self.device).total_memory
+        total = psutil.virtual_memory().total
+        with suppress(OSError, ValueError):  # A container's limit, if there is one.
+            return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        return total
+
+    def random_state(self) -> Tensor:
+        if self.device.type == "cpu":
+            return torch.get_rng_state()
+        return torch.get_device_module(self.device).get_rng_state(self.device)
+
+    def set_random_state(self, state: Tensor) -> None:
+        if self.device.type == "cpu":
+            torch.set_rng_state(state)
+        else:
+            torch.get_device_module(self.device).set_rng_state(state, self.device)
+
     def autocast(self) -> torch.autocast:
         # A CUDA graph cannot capture casts that are cached from outside it.
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False)
@@ -21,6 +47,13 @@ class Hardware:
         """Returns when the device has done all that it was given."""
         if self.device.type != "cpu":
             torch.accelerator.synchronize(self.device)
+
+
+def is_out_of_memory(error: Exception) -> bool:
+    # Only CUDA has an error class for it.
+    return isinstance(error, MemoryError) or any(
+        text in str(error) for text in ("out of memory", "can't allocate memory")
+    )
 
 
 def choose_hardware(device_name: str, precision: str) -> Hardware:

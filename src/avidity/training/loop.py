@@ -2,7 +2,8 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
+from typing import Protocol
 
 import torch
 from torch import Tensor, nn
@@ -10,10 +11,34 @@ from torch import Tensor, nn
 from avidity.training.budget import Allowance
 from avidity.training.device import Hardware
 from avidity.training.recipe import Recipe
+from avidity.training.snapshots import Snapshot, nest, unnest
 from avidity.training.step import TrainingStep
 
 # The clock times the device only if the host is never far ahead of it.
 _STEPS_BETWEEN_WAITS = 8
+
+
+class Checkpoints(Protocol):
+    """Where one spell of training saves its state, so that it can go on exactly where it was."""
+
+    def last(self) -> Snapshot | None: ...
+
+    def is_due(self) -> bool: ...
+
+    def save(self, snapshot: Snapshot) -> None: ...
+
+
+class Batches(Iterator[Tensor]):
+    """Shuffled epochs without end, cut into batches that all have the same size."""
+
+    def __init__(self, rows: Tensor, size: int) -> None:
+        self._rows, self._size, self.queue = rows, size, rows[:0]
+
+    def __next__(self) -> Tensor:
+        while len(self.queue) < self._size:
+            self.queue = torch.cat([self.queue, self._rows[torch.randperm(len(self._rows), device=self._rows.device)]])
+        batch, self.queue = self.queue[: self._size], self.queue[self._size :]
+        return batch
 
 
 def train(
@@ -25,40 +50,57 @@ def train(
     allowance: Allowance,
     hardware: Hardware,
     stop_after_epoch: Callable[[], bool] | None = None,
+    checkpoints: Checkpoints | None = None,
 ) -> int:
     """Trains on `rows` of the images, annealing over the allowance. Returns the steps taken, at least one."""
     started = last = time.monotonic()
-    step = TrainingStep(network, images, labels, recipe, hardware)
-    batches, done, fastest = endless_batches(rows, recipe.batch_size), 0.0, math.inf
+    step, batches = TrainingStep(network, images, labels, recipe, hardware), Batches(rows, recipe.batch_size)
+    taken, done, fastest = 0, 0.0, math.inf
+    if checkpoints and (saved := checkpoints.last()):
+        taken, done = _restore(saved, step, batches, hardware)
+    done_before = done
     while done < 1:
         step(next(batches), recipe.rate_factor(done))
-        if step.taken % _STEPS_BETWEEN_WAITS == 0:
+        taken += 1
+        if taken % _STEPS_BETWEEN_WAITS == 0:
             hardware.wait()
         now = time.monotonic()
         fastest, last = min(fastest, now - last), now
         if allowance.unit == "steps":
-            done = step.taken / allowance.amount
+            done = taken / allowance.amount
         else:
             # The first step is slow, and says nothing of the pace.
             seconds = max(allowance.amount - allowance.kept_back * fastest * (step.taken > 1), allowance.amount / 2)
-            done = (now - started) / max(seconds, 1e-9)
-        if stop_after_epoch and (done >= 1 or step.taken % steps_per_epoch(len(rows), recipe.batch_size) == 0):
+            done = done_before + (1 - done_before) * (now - started) / max(seconds, 1e-9)
+        if stop_after_epoch and (done >= 1 or taken % steps_per_epoch(len(rows), recipe.batch_size) == 0):
             if stop_after_epoch():
                 break
             network.train()
+        if checkpoints and done < 1 and checkpoints.is_due():
+            checkpoints.save(_snapshot(taken, done, step, batches, hardware))
     hardware.wait()
-    return step.taken
+    return taken
 
 
 def steps_per_epoch(images: int, batch_size: int) -> int:
     return -(-images // batch_size)
 
 
-def endless_batches(rows: Tensor, size: int) -> Iterator[Tensor]:
-    """Shuffled epochs, end to end, cut into batches that all have the same size."""
-    queue = rows[:0]
-    while True:
-        while len(queue) < size:
-            queue = torch.cat([queue, rows[torch.randperm(len(rows), device=rows.device)]])
-        yield queue[:size]
-        queue = queue[size:]
+def _snapshot(taken: int, done: float, step: TrainingStep, batches: Batches, hardware: Hardware) -> Snapshot:
+    place = {"progress": torch.tensor([taken, done], dtype=torch.double), "queue": batches.queue}
+    return (
+        place
+        | {"random": hardware.random_state()}
+        | nest(network=step.network.state_dict(), optimiser=step.optimiser.state)
+    )
+
+
+def _restore(
+    saved: Mapping[str, Tensor], step: TrainingStep, batches: Batches, hardware: Hardware
+) -> tuple[int, float]:
+    step.network.load_state_dict(unnest(saved, "network"))
+    step.optimiser.load(unnest(saved, "optimiser"))
+    batches.queue = saved["queue"].to(hardware.device)
+    hardware.set_random_state(saved["random"])
+    taken, done = saved["progress"].tolist()
+    return int(taken), done

@@ -5,7 +5,7 @@ computes in bfloat16, and creating any torch.optim.Optimizer imports PyTorch's c
 """
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -43,6 +43,9 @@ class Optimiser:
                 self._adam(gradients, rate_factor)
             case "sgd":
                 self._sgd(gradients, rate_factor)
+
+    def load(self, state: Mapping[str, Tensor]) -> None:
+        self.state = {key: tensor.to(self._weights[0].device, copy=True) for key, tensor in state.items()}
 
     def forget(self, weight: Tensor) -> None:
         for quantity in ("momentum", "square", "count"):

@@ -11,6 +11,7 @@ from avidity.spaces.wiring import Layer, Wiring, wire_one
 from avidity.training.device import Hardware
 from avidity.training.optimiser import Optimiser
 from avidity.training.recipe import Recipe
+from avidity.training.snapshots import Snapshot, nest, unnest
 from avidity.training.step import batch_loss
 
 
@@ -32,13 +33,20 @@ class SampledStore:
         self.optimiser.descend(loss, loss.new_tensor(rate_factor), self.nodes.weights_in(wiring))
 
     @torch.inference_mode()
-    def count_right(self, wiring: Wiring, images: Tensor, labels: Tensor) -> Tensor:
-        """For each network of the wiring, which normalises by its own statistics of these images."""
+    def predict(self, wiring: Wiring, images: Tensor) -> Tensor:
+        """Probabilities of (networks, images, classes). Each normalises by its own statistics of these images."""
         if self.nodes.training:
             self.nodes.eval()
         with self._hardware.autocast():
             logits = self.nodes(wiring, images.to(self._hardware.dtype, memory_format=torch.channels_last))
-        return (torch.stack(logits).argmax(2) == labels).sum(1)
+        return torch.stack(logits).float().softmax(2)
+
+    def snapshot(self) -> Snapshot:
+        return nest(nodes=self.nodes.state_dict(), optimiser=self.optimiser.state)
+
+    def restore(self, snapshot: Snapshot) -> None:
+        self.nodes.load_state_dict(unnest(snapshot, "nodes"))
+        self.optimiser.load(unnest(snapshot, "optimiser"))
 
     def copy_entry(self, old: str, new: str) -> None:
         self.nodes.layers[new].load_state_dict(self.nodes.layers[old].state_dict())

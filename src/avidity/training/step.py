@@ -17,9 +17,9 @@ EAGER_STEPS = 2
 
 class TrainingStep:
     def __init__(self, network: nn.Module, images: Tensor, labels: Tensor, recipe: Recipe, hardware: Hardware) -> None:
-        self._network = network.to(memory_format=torch.channels_last).train()
+        self.network = network.to(memory_format=torch.channels_last).train()
         self._images, self._labels, self._recipe, self._hardware = images, labels, recipe, hardware
-        self._optimiser = Optimiser(network, recipe, hardware)
+        self.optimiser = Optimiser(network, recipe, hardware)
         # A graph reads its inputs from fixed addresses.
         self._rows = torch.zeros(recipe.batch_size, dtype=torch.long, device=hardware.device)
         self._rate_factor = torch.zeros((), device=hardware.device)
@@ -42,8 +42,8 @@ class TrainingStep:
 
     def _compute(self) -> None:
         images, labels = self._images.index_select(0, self._rows), self._labels[self._rows]
-        loss = batch_loss(self._network, images, labels, self._recipe, self._hardware)
-        self._optimiser.descend(loss, self._rate_factor)
+        loss = batch_loss(self.network, images, labels, self._recipe, self._hardware)
+        self.optimiser.descend(loss, self._rate_factor)
 
 
 def batch_loss(

@@ -1,16 +1,20 @@
 """Training one candidate, as plain values that could travel to another process and back."""
 
-from collections.abc import Mapping
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
 
+import torch
 from torch import Tensor
 
 from avidity.data.training_set import Split
 from avidity.nets.build import Architecture
-from avidity.spaces.augmentation import View
+from avidity.spaces.augmentation import VIEWS, View
 from avidity.training.budget import Allowance
 from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe
+
+Failure = Literal["diverged", "out of memory", "too large"]
 
 
 @dataclass(frozen=True)
@@ -26,13 +30,22 @@ class Job:
     seed: int = 0
     parent_weights: Mapping[str, Tensor] | None = None
 
+    @property
+    def voting_views(self) -> tuple[View, ...]:
+        """A job may predict more views than it trained on, but votes only over those."""
+        return tuple(view for view in self.views if view in VIEWS[self.recipe.augmentation.symmetry])
+
 
 @dataclass(frozen=True)
 class Outcome:
-    weights: dict[str, Tensor]
-    held_out: dict[View, Tensor]
+    weights: dict[str, Tensor] = field(default_factory=dict)
+    held_out: dict[View, Tensor] = field(default_factory=dict)
     """The scoring rows' class probabilities under each view."""
-    inherited: float
+    inherited: float = 0.0
     """The share of the parameters that came from the parent."""
-    steps: int
-    training_seconds: float
+    steps: int = 0
+    training_seconds: float = 0.0
+    failure: Failure | None = None
+
+    def vote(self, views: Sequence[View]) -> Tensor:
+        return torch.stack([self.held_out[view] for view in views]).mean(0)

@@ -1,76 +1,84 @@
 """Runs jobs in this process."""
 
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from dataclasses import replace
 from functools import partial
 
 import torch
 from torch import Tensor, nn
 
 from avidity.data.training_set import TrainingSet
-from avidity.nets.build import Architecture, Network, build_network
+from avidity.errors import AvidityError
+from avidity.nets.build import Architecture, Network, build_network, cost_of
 from avidity.nets.chain import ChainNetwork
 from avidity.nets.inheritance import inherit
 from avidity.spaces.augmentation import View
 from avidity.training.budget import Allowance
 from avidity.training.cache import ImageCache
-from avidity.training.device import Hardware
-from avidity.training.loop import train
+from avidity.training.device import Hardware, is_out_of_memory
+from avidity.training.loop import Checkpoints, train
 from avidity.training.recipe import Recipe
 from avidity.training.scoring import EarlyStopping, predict_rows
 from avidity.training.step import EAGER_STEPS, TrainingStep
 from avidity.workers.job import Job, Outcome
 
+Unfinished = Callable[[], tuple[Job, nn.Module]]
+
+TOO_LARGE = "The networks do not fit in this device's memory. Lower the batch size, width or resolution."
+
 _WHITENING_PIXELS = 200_000
 _TIMED_STEPS, _SLOW_STEP = 3, 0.25
 _PREDICTION_TO_TRAINING = 0.35
 """What predicting an image costs, as a share of training on it."""
+_BYTES_PER_PARAMETER, _COPIES_OF_ACTIVATIONS = 20, 3
 
 
 class LocalWorker:
     def __init__(self, data: TrainingSet, hardware: Hardware, *, repeatable: bool = True) -> None:
         """`repeatable` gives up a little speed on CUDA for kernels that give the same bits every time."""
         self.data, self.hardware, self._repeatable = data, hardware, repeatable
-        self.cache = ImageCache(data.store, hardware.device)
+        self.cache = ImageCache(data.store, hardware)
         self.labels = self.on_device(data.labels)
+        self.unfinished: Unfinished | None = None
+        """Gives the network that is in training, should that be interrupted."""
 
-    def run(self, job: Job) -> Outcome:
-        started, allowance = time.monotonic(), job.allowance
-        images, rows = self.cache.at(job.architecture.input), self.on_device(job.split.training)
-        unseen, batch_size = self.on_device(job.split.scoring), job.recipe.batch_size
+    def run(self, job: Job, checkpoints: Checkpoints | None = None) -> Outcome:
+        """A job that fails for lack of memory is charged one step, so that a budget in steps still ends."""
+        if not self.has_room_for(job.architecture, job.recipe.batch_size):
+            return Outcome(steps=1, failure="too large")
+        try:
+            with self.seeded(job.seed):
+                outcome = self._train(job, checkpoints)
+        except (MemoryError, RuntimeError) as error:
+            if not is_out_of_memory(error):
+                raise
+            outcome = Outcome(steps=1, failure="out of memory")
+        self.unfinished = None
+        return outcome
 
-        def predict(view: View) -> Tensor:
-            return predict_rows(network, images, unseen, view, batch_size, self.hardware)
+    def examine(self, job: Job, network: nn.Module) -> Outcome:
+        """Its weights and held-out predictions, as it stands."""
+        held_out = {view: self._predict(job, network, view) for view in job.views}
+        return Outcome({name: tensor.cpu() for name, tensor in network.state_dict().items()}, held_out)
 
-        with self.seeded(job.seed):
-            network = self._build(job.architecture, images, rows)
-            if job.recipe.he_initialised_head:
-                nn.init.kaiming_normal_(network.classifier.weight)
-            inherited = inherit(network, job.parent_weights) if job.parent_weights else 0.0
-            stopper = None
-            if job.early_stopping:
-                labels = torch.from_numpy(self.data.labels[job.split.scoring])
-                stopper = EarlyStopping(network, job.early_stopping, partial(predict, "plain"), labels)
-            ready = time.monotonic()
-            if allowance.unit == "seconds":
-                scoring_steps = _PREDICTION_TO_TRAINING * len(unseen) * len(job.views) / batch_size
-                allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
-            steps = train(network, images, self.labels, rows, job.recipe, allowance, self.hardware, stopper)
-            training_seconds = time.monotonic() - ready
-            known = {"plain": stopper.restore_best()} if stopper else {}
-            held_out = {view: known[view] if view in known else predict(view) for view in job.views}
-        weights = {name: tensor.cpu() for name, tensor in network.state_dict().items()}
-        return Outcome(weights, held_out, inherited, steps, training_seconds)
+    def has_room_for(self, architecture: Architecture, batch_size: int) -> bool:
+        """Where memory is overcommitted, running out of it ends the process rather than raising an error."""
+        cost = cost_of(architecture)
+        activations = _COPIES_OF_ACTIVATIONS * self.hardware.dtype.itemsize * cost.activations * batch_size
+        return _BYTES_PER_PARAMETER * cost.parameters + activations <= self.hardware.memory * 0.6
 
-    def seconds_per_step(self, architecture: Architecture, recipe: Recipe) -> float:
-        """Times a few real steps of a network that is then thrown away."""
+    def seconds_per_step(self, architecture: Architecture, recipe: Recipe, *, eager: bool = False) -> float:
+        """Times a few real steps of a network that is then thrown away. `eager` leaves out CUDA's graph."""
+        if not self.has_room_for(architecture, recipe.batch_size):
+            raise AvidityError(TOO_LARGE)
         images = self.cache.prepare(architecture.input, recipe.batch_size)
         rows = torch.arange(recipe.batch_size, device=images.device) % len(images)
         with self.seeded(0):
             network = self._build(architecture, images, rows[:8])
             step, times = TrainingStep(network, images, self.labels, recipe, self.hardware), []
-            for _ in range(EAGER_STEPS + _TIMED_STEPS):
+            for _ in range(EAGER_STEPS + _TIMED_STEPS * (not eager or self.hardware.device.type != "cuda")):
                 started = time.monotonic()
                 step(rows, 0.1)
                 self.hardware.wait()
@@ -78,12 +86,6 @@ class LocalWorker:
                 if len(times) > 1 and min(times) > _SLOW_STEP:
                     break
         return min(times)
-
-    def _build(self, architecture: Architecture, images: Tensor, rows: Tensor) -> Network:
-        network = build_network(architecture).to(self.hardware.device)
-        if isinstance(network, ChainNetwork):
-            network.stem.fit(images[rows[:: 1 + len(rows) * images[0, 0].numel() // _WHITENING_PIXELS]])
-        return network
 
     @contextmanager
     def seeded(self, seed: int) -> Iterator[None]:
@@ -99,3 +101,35 @@ class LocalWorker:
 
     def on_device(self, indices: object) -> Tensor:
         return torch.as_tensor(indices, device=self.hardware.device)
+
+    def _train(self, job: Job, checkpoints: Checkpoints | None) -> Outcome:
+        started, allowance = time.monotonic(), job.allowance
+        images, rows = self.cache.at(job.architecture.input), self.on_device(self.data.epoch(job.split.training))
+        network = self._build(job.architecture, images, rows)
+        if job.recipe.he_initialised_head:
+            nn.init.kaiming_normal_(network.classifier.weight)
+        inherited = inherit(network, job.parent_weights) if job.parent_weights else 0.0
+        stopper = None
+        if job.early_stopping:
+            labels = torch.from_numpy(self.data.labels[job.split.scoring])
+            stopper = EarlyStopping(network, job.early_stopping, partial(self._predict, job, network, "plain"), labels)
+            checkpoints = None  # They would not hold the best epoch's weights.
+        ready, self.unfinished = time.monotonic(), lambda: (job, network)
+        if allowance.unit == "seconds":
+            scoring_steps = _PREDICTION_TO_TRAINING * len(job.split.scoring) * len(job.views) / job.recipe.batch_size
+            allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
+        steps = train(network, images, self.labels, rows, job.recipe, allowance, self.hardware, stopper, checkpoints)
+        seconds = time.monotonic() - ready
+        known: dict[View, Tensor] = {"plain": stopper.restore_best()} if stopper else {}
+        outcome = self.examine(replace(job, views=tuple(view for view in job.views if view not in known)), network)
+        return Outcome(outcome.weights, known | outcome.held_out, inherited, steps, seconds)
+
+    def _predict(self, job: Job, network: nn.Module, view: View) -> Tensor:
+        images, rows = self.cache.at(job.architecture.input), self.on_device(job.split.scoring)
+        return predict_rows(network, images, rows, view, job.recipe.batch_size, self.hardware)
+
+    def _build(self, architecture: Architecture, images: Tensor, rows: Tensor) -> Network:
+        network = build_network(architecture).to(self.hardware.device)
+        if isinstance(network, ChainNetwork):
+            network.stem.fit(images[rows[:: 1 + len(rows) * images[0, 0].numel() // _WHITENING_PIXELS]])
+        return network

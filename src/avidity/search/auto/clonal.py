@@ -6,11 +6,11 @@ All of it happens on one fold, because scores on different folds differ more by 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
 
-from avidity.runs.folder import SEARCH_STATE
+from avidity.nets.build import Architecture, cost_of
 from avidity.search.auto.nursery import Nursery, Seedling
+from avidity.search.candidate import Candidate, Origin
 from avidity.search.population import SearchState, mean_score, select_best
 from avidity.search.progress import Observer
-from avidity.search.trials import Candidate, Origin
 from avidity.settings import SearchSettings
 from avidity.spaces.macro import Genome, decode
 from avidity.spaces.operators import grow, mutate, mutation_rate, newcomer
@@ -29,25 +29,26 @@ def search(
     trials, plan = nursery.trials, nursery.plan
     state, trial = SearchState(0, ()), Allowance(plan.trial_steps, "steps")
     population: list[Candidate] = []
-    while not population or trials.budget.left() > stop_at:
+    while not population or trials.left > stop_at:
         brood = _breed(nursery, population, state.generation, settings) if population else _found(nursery, founders)
         children = []
         for origin, child in brood:
             children.append(nursery.train(child, origin, state.generation, trial, trials.data.search_fold))
-            if trials.budget.left() <= stop_at:
+            if trials.left <= stop_at:
                 break
         population = select_best(population + children, plan.population)
         if not children:
             break
         observer.scores(state.generation, population[0].score, mean_score(population))
         state = SearchState(state.generation + 1, tuple(survivor.id for survivor in population))
-        trials.run.write_record(SEARCH_STATE, state)
-        trials.keep_weights_of(state.population)
+        trials.save_search(state, state.population)
     return population
 
 
 def _found(nursery: Nursery, founders: Sequence[Seedling]) -> Iterator[tuple[Origin, Seedling]]:
-    """The founders, and distant variants of the first to fill the population."""
+    """The founders, an earlier round's survivors of their size, and distant variants of the first to fill up."""
+    earlier = (one for one in nursery.trials.forebears if _is_affordable(nursery, one.architecture))
+    founders = [*founders, *map(Seedling.of, earlier)]
     for founder in founders:
         yield "founder", founder
     for _ in range(nursery.plan.population - len(founders)):
@@ -79,11 +80,11 @@ def _novel(nursery: Nursery, draw: Callable[[], Genome]) -> Genome | None:
     """Draws until a genome expresses an untried design that the plan can afford."""
     for _ in range(_DRAWS):
         design = decode(genome := draw(), nursery.task)
-        affordable = _COST_RANGE[0] <= design.architecture.cost().work / nursery.plan.work <= _COST_RANGE[1]
-        if (
-            affordable
-            and design not in nursery.tried
-            and nursery.trials.worker.cache.can_hold(design.architecture.input)
-        ):
+        if design not in nursery.tried and _is_affordable(nursery, design.architecture):
             return genome
     return None
+
+
+def _is_affordable(nursery: Nursery, architecture: Architecture) -> bool:
+    in_range = _COST_RANGE[0] <= cost_of(architecture).work / nursery.plan.work <= _COST_RANGE[1]
+    return in_range and nursery.trials.worker.cache.can_hold(architecture.input)

@@ -1,11 +1,11 @@
 """Trains the default space's genomes by the plan's recipe."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-from avidity.ensemble.calibration import likelihood
 from avidity.search.auto.plan import Plan
+from avidity.search.candidate import Candidate, Origin
 from avidity.search.sizing import task_of
-from avidity.search.trials import Candidate, Origin, Trials
+from avidity.search.trials import Trials
 from avidity.spaces.augmentation import VIEWS
 from avidity.spaces.macro import Design, Genome, decode
 from avidity.training.budget import Allowance
@@ -28,7 +28,9 @@ class Seedling:
 
 
 class Nursery:
-    def __init__(self, trials: Trials, plan: Plan) -> None:
+    def __init__(self, trials: Trials, plan: Plan, *, is_delivered: bool) -> None:
+        """`is_delivered` says that the search's own networks will be the members."""
+        self._spares_validation_part = is_delivered and trials.data.has_validation_part
         self.trials, self.plan, self.task = trials, plan, task_of(trials.data)
         self.tried: set[Design] = set()
 
@@ -41,5 +43,9 @@ class Nursery:
                 data.split(fold, PROBE_IMAGES),
                 "dihedral" if design.architecture.input.is_square else "flips",
             )
+        if self._spares_validation_part:
+            split = replace(split, training=split.training[data.folds[split.training] != 0])
         job = Job(design.architecture, self.plan.recipe(design), split, allowance, VIEWS[symmetry])
-        return self.trials.train(job, seedling.genome, origin, generation, seedling.parent, likelihood)
+        return self.trials.train(
+            job, seedling.genome, origin, generation, seedling.parent, self.trials.objective.smooth_score
+        )

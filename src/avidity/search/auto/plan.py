@@ -118,7 +118,7 @@ def _largest_worthwhile(
         architecture = decode(genome, task_of(worker.data)).architecture
         work = architecture.cost().work
         batch = settings.training.batch_size or batch_size_for(images_deserved(work), len(worker.data.labels))
-        if not ladder or worker.cache.can_hold(architecture.input):
+        if not ladder or (worker.cache.can_hold(architecture.input) and worker.has_room_for(architecture, batch)):
             ladder.append(_Rung(genome, architecture, work, batch))
 
     def measure(rung: _Rung) -> float:

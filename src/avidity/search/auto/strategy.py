@@ -1,25 +1,22 @@
 """`--strategy auto` from top to bottom: probe, search, train the members in full, choose among them."""
 
-from collections.abc import Sequence
 from itertools import cycle
 
-import numpy as np
-
-from avidity.ensemble.selection import Panel, choose, cross_fitted_estimate
 from avidity.search.auto.clonal import search
 from avidity.search.auto.nursery import PROBE_IMAGES, Nursery, Seedling
 from avidity.search.auto.plan import Plan
 from avidity.search.auto.symmetry import find_symmetry
-from avidity.search.delivery import Delivery, describe, member_allowances, sound
+from avidity.search.candidate import Candidate
+from avidity.search.delivery import Delivery, choose_among, member_allowances, sound
 from avidity.search.progress import Observer
-from avidity.search.trials import Candidate, Trials
+from avidity.search.trials import Trials
 from avidity.settings import Settings
 from avidity.spaces.operators import with_recipe
 from avidity.training.budget import Allowance
 
 
 def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) -> Delivery:
-    nursery, stop_at = Nursery(trials, plan), trials.budget.left() - plan.search
+    nursery, stop_at = Nursery(trials, plan, is_delivered=not settings.search.final_training), trials.left - plan.search
     seedlings = [Seedling(founder, None) for founder in plan.founders]
     if plan.probe_steps:
         observer.phase("Trying which flips keep the label")
@@ -36,16 +33,18 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
     # Survivors stand only if there are no finalists: they were picked for their luck as well as their merit.
     finalists = survivors
     if settings.search.final_training:
-        generation = 1 + max((candidate.generation for candidate in trials.candidates), default=-1)
+        generation = 1 + max(
+            (candidate.generation for candidate in trials.candidates[trials.round.first_candidate :]), default=-1
+        )
         orders = zip(member_allowances(trials, plan.members, observer), cycle(seedlings), _member_folds(nursery))
         finalists = [
             nursery.train(seedling, "final", generation, allowance, fold) for allowance, seedling, fold in orders
         ]
 
     observer.phase("Choosing the ensemble")
-    panels = _panels(nursery, sound(finalists))
+    choice, estimate = choose_among(trials, sound(finalists), settings.ensemble.max_members)
     population, stopped_by = tuple(survivor.id for survivor in survivors), "budget" if plan.search else None
-    return Delivery(describe(trials, choose(panels)), cross_fitted_estimate(panels), population, stopped_by)
+    return Delivery(choice, estimate, population, stopped_by)
 
 
 def _probe(nursery: Nursery) -> list[Seedling]:
@@ -54,7 +53,7 @@ def _probe(nursery: Nursery) -> list[Seedling]:
     fold = trials.data.search_fold if plan.search else 0
     probe = nursery.train(Seedling(plan.founders[0], None), "probe", 0, Allowance(plan.probe_steps, "steps"), fold)
     labels = trials.data.labels[trials.data.split(fold, PROBE_IMAGES).scoring]
-    symmetry = "none" if probe.diverged else find_symmetry(trials.held_out_by_view(probe), labels)
+    symmetry = find_symmetry(trials.held_out_by_view(probe), labels) if probe.is_sound else "none"
     first, *others = (with_recipe(founder, trials.rng("symmetry"), symmetry=symmetry) for founder in plan.founders)
     return [Seedling(first, probe), *(Seedling(other, None) for other in others)]
 
@@ -69,16 +68,3 @@ def _member_folds(nursery: Nursery) -> list[int]:
     if nursery.plan.search and len(folds) > 1:
         folds[-1] = data.search_fold
     return [folds[index * len(folds) // count] for index in range(count)]
-
-
-def _panels(nursery: Nursery, finalists: Sequence[Candidate]) -> list[Panel]:
-    trials, panels = nursery.trials, []
-    for fold in dict.fromkeys(finalist.fold for finalist in finalists):
-        peers = [finalist for finalist in finalists if finalist.fold == fold]
-        predictions, labels = (
-            np.stack([trials.held_out(peer) for peer in peers]),
-            trials.data.labels[trials.data.split(fold).scoring],
-        )
-        steered = nursery.plan.search > 0 and fold == trials.data.search_fold
-        panels.append(Panel(tuple(peer.id for peer in peers), predictions, labels, steered))
-    return panels

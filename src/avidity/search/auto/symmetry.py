@@ -5,7 +5,7 @@ from collections.abc import Mapping
 import numpy as np
 
 from avidity.data.folds import Indices
-from avidity.ensemble.calibration import Probabilities, fit_temperature, losses, standard_error
+from avidity.ensemble.calibration import Probabilities, fit_calibration, losses, standard_error
 from avidity.spaces.augmentation import VIEWS, Symmetry, View
 
 # What a view may cost, as shares of what the network has learned.
@@ -18,8 +18,9 @@ def find_symmetry(predictions: Mapping[View, Probabilities], labels: Indices) ->
 
     A wrong flip costs several times what a right one gains, so weak evidence counts against a view.
     """
-    temperature = fit_temperature(predictions["plain"], labels)
-    upright = losses(predictions["plain"], labels, temperature)
+    even = np.zeros(predictions["plain"].shape[1])
+    calibration = fit_calibration(predictions["plain"], labels, np.ones(len(labels)), even, even)
+    upright = losses(predictions["plain"], labels, calibration)
     gain_over_guessing = -np.log(np.bincount(labels)[labels] / len(labels)) - upright
     learned = gain_over_guessing.mean()
     if learned <= 2 * standard_error(gain_over_guessing):
@@ -27,7 +28,7 @@ def find_symmetry(predictions: Mapping[View, Probabilities], labels: Indices) ->
         return "none"
 
     def is_harmless(view: View) -> bool:
-        harm = (losses(predictions[view], labels, temperature) - upright) / learned
+        harm = (losses(predictions[view], labels, calibration) - upright) / learned
         mean, error = harm.mean(), standard_error(harm)
         return bool(mean - 2 * error < _CLEAR_HARM and mean + error < _POSSIBLE_HARM[view])
 

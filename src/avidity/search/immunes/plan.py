@@ -22,7 +22,7 @@ from avidity.search.papers import Changes, changes_between
 from avidity.search.sizing import batch_size_for, muon_rate_for, task_of
 from avidity.settings import ImmunesSettings, Settings
 from avidity.spaces.graph import OPERATIONS, STEM_WIDTHS, GraphGenome
-from avidity.training.budget import Budget
+from avidity.training.budget import Amount, Budget
 from avidity.training.recipe import Recipe
 from avidity.workers.local import LocalWorker
 
@@ -40,7 +40,7 @@ class Plan:
     template: GraphGenome
     """Has no nodes. Random genomes are made from it."""
     max_work: int
-    search: float
+    search: Amount
     """What the search may spend, in the budget's unit."""
     final_batch_size: int
     final_epochs: float

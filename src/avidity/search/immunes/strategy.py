@@ -4,14 +4,15 @@ from collections.abc import Sequence
 
 from avidity.ensemble.selection import Choice
 from avidity.errors import AvidityError
-from avidity.search.delivery import Delivery, describe, member_allowances, sound
+from avidity.search.candidate import Candidate
+from avidity.search.delivery import Delivery, member_allowances, sound
 from avidity.search.immunes.baselines import ALGORITHMS
 from avidity.search.immunes.plan import Plan, stops_on_plateau
 from avidity.search.immunes.training import TrainingArena
 from avidity.search.papers import announce, final_split, fixed_vote
 from avidity.search.population import Individual
 from avidity.search.progress import Observer
-from avidity.search.trials import Candidate, Trials
+from avidity.search.trials import Trials
 from avidity.settings import Settings
 from avidity.spaces.graph import GraphGenome
 
@@ -31,7 +32,7 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
     population = tuple(one.id for one in survivors)
     if not settings.search.final_training:
         members = sound([trials.candidates[one.id] for one in best])
-        return Delivery(describe(trials, Choice(_by_affinity(trials, members), 1.0)), None, population, stopped_by)
+        return Delivery(Choice(_by_affinity(trials, members), trials.objective.by_prior), None, population, stopped_by)
 
     lineages: list[tuple[GraphGenome, Individual | None]] = [(one.genome, one) for one in best]
     lineages = lineages or [(genome, None) for genome in plan.starts[: plan.settings.final.members]]
@@ -43,7 +44,7 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
     ]
     split = final_split(trials.data, plan.settings.hold_out)
     choice, estimate = fixed_vote(trials, _by_affinity(trials, sound(finalists)), split)
-    return Delivery(describe(trials, choice), estimate, population, stopped_by)
+    return Delivery(choice, estimate, population, stopped_by)
 
 
 def _by_affinity(trials: Trials, members: Sequence[Candidate]) -> dict[int, float]:

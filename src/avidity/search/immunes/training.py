@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from avidity.nets.build import cost_of
-from avidity.runs.folder import SEARCH_STATE
+from avidity.search.candidate import Candidate, Origin
 from avidity.search.immunes.arena import Arena, Birth
 from avidity.search.immunes.plan import Plan
 from avidity.search.immunes.splits import partial_split, partial_steps
@@ -15,7 +15,7 @@ from avidity.search.papers import final_split, pad_and_crop
 from avidity.search.population import Individual, SearchState, mean_score
 from avidity.search.progress import Observer
 from avidity.search.sizing import augmentation_for, task_of
-from avidity.search.trials import Candidate, Inheritance, Origin, Trials, accuracy
+from avidity.search.trials import Inheritance, Trials
 from avidity.spaces.augmentation import Augmentation, Symmetry
 from avidity.spaces.graph import Graph, GraphGenome, add_nodes, decode_graph, mutate_graph
 from avidity.spaces.shapes import Task
@@ -58,18 +58,18 @@ class TrainingArena(Arena):
         super().__init__(GraphSpace(plan.template, self._task), plan.settings, trials.rng)
         self._trials, self._plan, self._observer = trials, plan, observer
         self._split = partial_split(trials.data, plan.settings)
-        self._stop_at = -math.inf if math.isinf(plan.search) else trials.budget.left() - plan.search
+        self._stop_at = -math.inf if math.isinf(plan.search) else trials.left - plan.search
         self._dearest_trial = 0.0
 
     def score(self, genome: Any, birth: Birth, parent: Individual | None) -> Candidate:
         partial, graph, budget = self.settings.partial, decode_graph(genome, self._task), self._trials.budget
-        left, steps = budget.left(), partial_steps(self._split, self.settings)
+        left, steps = self._trials.left, partial_steps(self._split, self.settings)
         allowance = Allowance(min(steps, max(1, left)) if budget.unit == "steps" else steps, "steps")
         stopping = Patience(partial.patience, partial.threshold) if partial.max_epochs > partial.patience else None
         job = Job(graph, self._recipe(graph, final=False), self._split, allowance, early_stopping=stopping)
         candidate = self._train(job, genome, birth, parent)
         if budget.unit == "seconds":
-            self._dearest_trial = max(self._dearest_trial, left - budget.left())
+            self._dearest_trial = max(self._dearest_trial, left - self._trials.left)
         return candidate
 
     def train_in_full(self, genome: GraphGenome, parent: Individual | None, allowance: Allowance) -> Candidate:
@@ -91,18 +91,18 @@ class TrainingArena(Arena):
         return super().is_spent() or self.is_out_of_budget()
 
     def is_out_of_budget(self) -> bool:
-        return self._trials.budget.left() <= max(self._stop_at, self._dearest_trial)
+        return self._trials.left <= max(self._stop_at, self._dearest_trial)
 
     def checkpoint(self, population: Sequence[Individual], state: SearchState) -> None:
         survivors = self.select(population)
         self._observer.scores(self.generation, survivors[0].score, mean_score(survivors))
-        self._trials.run.write_record(SEARCH_STATE, state)
-        self._trials.keep_weights_of(state.population)
+        self._trials.save_search(state, state.population)
 
     def _train(self, job: Job, genome: GraphGenome, origin: Origin, parent: Individual | None) -> Candidate:
-        source = self._trials.candidates[parent.id] if parent else None
+        trials, forebears = self._trials, self._trials.forebears if origin == "founder" else []
+        source = trials.candidates[parent.id] if parent else next((f for f in forebears if f.genome == genome), None)
         inheritance: Inheritance = "overlap" if self.settings.partial_inheritance else "whole layers"
-        return self._trials.train(job, genome, origin, self.generation, source, accuracy, inheritance)
+        return trials.train(job, genome, origin, self.generation, source, trials.objective.score, inheritance)
 
     def _recipe(self, graph: Graph, *, final: bool) -> Recipe:
         partial, full, plan = self.settings.partial, self.settings.final, self._plan

@@ -9,6 +9,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
+from avidity.ensemble.objective import Objective
+from avidity.errors import AvidityError
 from avidity.spaces.cells import Cells, Stack
 from avidity.spaces.wiring import wire
 from avidity.training.sampled import SampledStore
@@ -33,22 +35,25 @@ def validation_batches(images: Tensor, labels: Tensor, rows: Tensor) -> list[Bat
 class Exam:
     """Valid only until the weights train again."""
 
-    def __init__(self, template: Stack, store_of: Callable[[Cells], SampledStore], batches: Sequence[Batch]) -> None:
-        self._template, self._store_of, self.batches = template, store_of, batches
-        self._right: dict[Cells, list[int]] = defaultdict(list)
+    def __init__(
+        self, template: Stack, store_of: Callable[[Cells], SampledStore], batches: Sequence[Batch], objective: Objective
+    ) -> None:
+        self._template, self._store_of, self.batches, self._objective = template, store_of, batches, objective
+        self._marks: dict[Cells, list[Tensor]] = defaultdict(list)
+        """For each batch: the images' merits, whether they were recognised, and whether the outputs were finite."""
 
     def exact(self, individuals: Sequence[Cells]) -> dict[Cells, float]:
-        return self._accuracies(individuals, 1.0)
+        return self._scores(individuals, 1.0)
 
     def first_round(self, individuals: Sequence[Cells]) -> dict[Cells, float]:
-        return self._accuracies(individuals, _ROUNDS[0][0])
+        return self._scores(individuals, _ROUNDS[0][0])
 
     def dropping_early(self, individuals: Sequence[Cells]) -> dict[Cells, float]:
         """Exact for the few that finish. The others rank below those that went further."""
         entrants, rounds = list(dict.fromkeys(individuals)), []
         running = entrants
         for images, share in _ROUNDS:
-            rounds.append(self._accuracies(running[: max(round(share * len(entrants)), _FEWEST_FINISHERS)], images))
+            rounds.append(self._scores(running[: max(round(share * len(entrants)), _FEWEST_FINISHERS)], images))
             running = sorted(rounds[-1], key=rounds[-1].__getitem__, reverse=True)
         fitness = dict(rounds[-1])
         for earlier in reversed(rounds[:-1]):
@@ -58,16 +63,26 @@ class Exam:
             fitness = {one: max(min(score + shift, ceiling), 0.0) for one, score in earlier.items()} | fitness
         return fitness
 
-    def _accuracies(self, individuals: Sequence[Cells], share: float) -> dict[Cells, float]:
+    def accuracy(self, individual: Cells) -> tuple[float, int]:
+        """On the images that it was scored on, and their number."""
+        right = torch.cat(self._marks[individual], 1)[1]
+        return float(right.mean()), len(right)
+
+    def _scores(self, individuals: Sequence[Cells], share: float) -> dict[Cells, float]:
         count = math.ceil(share * len(self.batches))
         groups: dict[tuple[SampledStore, int], list[Cells]] = defaultdict(list)
         for one in dict.fromkeys(individuals):
-            if (taken := len(self._right[one])) < count:
+            if (taken := len(self._marks[one])) < count:
                 groups[self._store_of(one), taken].append(one)
         for (store, taken), group in groups.items():
             wiring = wire([replace(self._template, cells=one) for one in group])
-            counts = torch.stack([store.count_right(wiring, *batch) for batch in self.batches[taken:count]], 1)
-            for one, right in zip(group, counts.tolist(), strict=True):
-                self._right[one] += right
-        images = sum(len(labels) for _, labels in self.batches[:count])
-        return {one: sum(self._right[one][:count]) / images for one in individuals}
+            for images, labels in self.batches[taken:count]:
+                votes = store.predict(wiring, images)
+                marks = self._objective.merits(votes, labels), votes.argmax(2) == labels, votes.isfinite().all(2)
+                for one, own in zip(group, torch.stack(marks, 1).cpu(), strict=True):
+                    self._marks[one].append(own)
+        truth = torch.cat([labels for _, labels in self.batches[:count]]).cpu().numpy()
+        sheets = {one: torch.cat(self._marks[one][:count], 1).numpy() for one in individuals}
+        if not any(sheet[2].all() for sheet in sheets.values()):
+            raise AvidityError("The search's training diverged. Lower the learning rate.")
+        return {one: self._objective.total(sheet[0], truth) if sheet[2].all() else 0.0 for one, sheet in sheets.items()}

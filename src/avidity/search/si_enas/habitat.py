@@ -5,13 +5,16 @@ import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
-from itertools import count, islice
+from itertools import islice
 from random import Random
 from statistics import fmean
 
-from torch import Tensor
+import torch
+from pydantic import TypeAdapter
+from torch import Tensor, nn
 
-from avidity.runs.folder import SEARCH_STATE
+from avidity.runs.folder import STORE, weights_file
+from avidity.search.candidate import Candidate, Origin
 from avidity.search.progress import Observer
 from avidity.search.si_enas.evolution import Child, Fitness
 from avidity.search.si_enas.exam import Exam, validation_batches
@@ -19,15 +22,15 @@ from avidity.search.si_enas.history import CellSearchState, Generation
 from avidity.search.si_enas.plan import Plan, search_split
 from avidity.search.si_enas.weights import BestParentWeights, SharedWeights, Weights
 from avidity.search.sizing import task_of
-from avidity.search.trials import Candidate, Origin, Trials, accuracy
-from avidity.spaces.cells import Cells, decode_cells
+from avidity.search.trials import Trials
+from avidity.spaces.cells import CellGenome, Cells, decode_cells
 from avidity.training.budget import Allowance
-from avidity.training.loop import endless_batches, steps_per_epoch
+from avidity.training.loop import Batches, steps_per_epoch
 from avidity.training.sampled import SampledStore
-from avidity.training.scoring import predict_rows
 from avidity.workers.job import Job, Outcome
 
 _STATISTICS_BATCHES = 8
+_STATE = TypeAdapter(CellSearchState)
 
 
 @dataclass(frozen=True)
@@ -38,38 +41,43 @@ class MiniBatch:
 
 class TrainingHabitat:
     def __init__(self, trials: Trials, plan: Plan, founders: Sequence[Cells], observer: Observer) -> None:
-        self._trials, self._plan, self._observer, self._founders = trials, plan, observer, founders
+        self._trials, self._plan, self._observer = trials, plan, observer
         self._worker, self._settings = trials.worker, plan.settings
         self.template = decode_cells(plan.genome(founders[0]), task_of(trials.data))
         self._split, self._recipe = search_split(trials.data, plan.settings), plan.search_recipe
         self._images = self._worker.cache.at(self.template.input)
-        self._rows, scoring = map(self._worker.on_device, (self._split.training, self._split.scoring))
+        self._rows = self._worker.on_device(trials.data.epoch(self._split.training))
+        scoring = self._worker.on_device(self._split.scoring)
         self._validation = validation_batches(self._images, self._worker.labels, scoring)
-        self._stop_at = -math.inf if math.isinf(plan.search) else trials.budget.left() - plan.search
-        self._scoring_price = plan.scoring_price
+        self._stop_at = -math.inf if math.isinf(plan.search) else trials.left - plan.search
+        self._left, self._scoring_price = trials.left, plan.scoring_price
         self._ids: dict[Cells, int] = {}
-        self.state = CellSearchState(0, ())
+        self.state, self.population = CellSearchState(0, ()), list(founders)
         with self._worker.seeded(trials.rng("store").getrandbits(32)):
             self.weights = self._make_weights()
+            self._restore() if trials.run.has(STORE) else self._take_up(trials.forebears)
 
     def generations(self) -> Iterator[Random]:
         while (generation := self.state.generation) < self._settings.generations:
-            if generation and self._trials.budget.left() <= self._stop_at:
-                return
+            if generation and self._left <= self._stop_at:
+                break
+            self._trials.forget_the_rest()
             # A different part of the validation images comes first each time, so that early dropping cannot fit one.
             first = generation % len(self._validation)
-            self.exam = Exam(self.template, self.weights.store_of, self._validation[first:] + self._validation[:first])
-            rng = self._trials.rng(f"generation {generation}")
+            batches = self._validation[first:] + self._validation[:first]
+            self.exam = Exam(self.template, self.weights.store_of, batches, self._trials.objective)
+            rng, self._worker.unfinished = self._trials.rng(f"generation {generation}"), self._best_so_far
             with self._worker.seeded(rng.getrandbits(32)):
                 yield rng
+        self._worker.unfinished = None
 
     def mini_batches(self) -> Iterator[MiniBatch]:
         """One epoch or, with a budget, what this generation's share of it buys."""
         allowance, started, done = self._allowance(), time.monotonic(), 0.0
-        for taken, rows in zip(count(1), endless_batches(self._rows, self._recipe.batch_size), strict=False):
-            yield MiniBatch(rows, self._recipe.rate_factor((self.state.generation + done) / self._settings.generations))
-            self._trials.budget.steps += 1
-            self._worker.hardware.wait()
+        for taken, rows in enumerate(Batches(self._rows, self._recipe.batch_size), 1):
+            yield MiniBatch(rows, self._recipe.rate_factor(self._progress(done)))
+            if allowance.unit == "seconds":
+                self._worker.hardware.wait()
             spent = taken if allowance.unit == "steps" else time.monotonic() - started
             if spent >= allowance.amount:
                 break
@@ -91,36 +99,36 @@ class TrainingHabitat:
         return self.exam.dropping_early(individuals) if self._settings.drop_early else self.exam.exact(individuals)
 
     def end_generation(self, survivors: Sequence[Cells], offspring: Sequence[Child], fitness: Fitness) -> None:
-        self.weights.keep_only(survivors)
-        for founder in self._founders:
-            self._enter(founder, "founder", None, fitness)
+        for parent in self.population:
+            self._enter(parent, "founder", None, fitness)
         for child in offspring:
             self._enter(child.cells, "offspring", self._ids[child.parent], fitness)
-        scores, number = [fitness[one] for one in survivors], self.state.generation
-        stage = 1 + sum(drop <= number / self._settings.generations for drop in self._settings.rate_drops)
-        record = Generation(stage, self._ids[survivors[0]], scores[0], fmean(scores), len(set(survivors)), self._steps)
-        population = tuple(self._ids[one] for one in survivors)
-        self.state = CellSearchState(number + 1, population, history=(*self.state.history, record))
-        self._trials.run.write_record(SEARCH_STATE, self.state)
+        scores, number, ids = (
+            [fitness[one] for one in survivors],
+            self.state.generation,
+            [self._ids[s] for s in survivors],
+        )
+        stage = 1 + sum(drop <= self._progress(0.0) for drop in self._settings.rate_drops)
+        record = Generation(stage, ids[0], scores[0], fmean(scores), len(set(ids)), self._steps)
+        self.state = CellSearchState(number + 1, tuple(ids), history=(*self.state.history, record))
+        self.population = list(survivors)
+        self.weights.keep_only(survivors)
+        self._trials.budget.steps += self._steps
+        self._left = self._trials.budget.left()
+        self._save()
         self._observer.scores(number, record.best_fitness, record.mean_fitness, record.distinct)
         if self._trials.budget.unit == "seconds":
             self._scoring_price = time.monotonic() - self._trained_at
 
     def cut_out(self, individual: Cells) -> Candidate:
         """Enters it as a network of its own, with the weights that it has in the store."""
-        job, hardware, size = self._job(individual), self._worker.hardware, self._recipe.batch_size
-        with self._worker.seeded(0):
-            batches = islice(endless_batches(self._rows, size), _STATISTICS_BATCHES)
-            store = self.weights.store_of(individual).nodes
-            network = store.cut_out(
-                replace(self.template, cells=individual), (self._images[b].float() for b in batches)
-            )
-        votes = predict_rows(network, self._images, self._worker.on_device(job.split.scoring), "plain", size, hardware)
-        outcome = Outcome(
-            {name: one.cpu() for name, one in network.state_dict().items()}, {"plain": votes}, 1.0, 0, 0.0
-        )
-        genome, first_entry = self._plan.genome(individual), self._trials.candidates[self._ids[individual]]
-        return self._trials.record(job, outcome, genome, "survivor", self.state.generation - 1, first_entry, accuracy)
+        trials, job, generation = self._trials, self._job(individual), self.state.generation - 1
+
+        def examine() -> Outcome:
+            return replace(self._worker.examine(job, self._network(individual)), inherited=1.0)
+
+        genome, first_entry = self._plan.genome(individual), trials.candidates[self._ids[individual]]
+        return trials.record(job, examine, genome, "survivor", generation, first_entry, trials.objective.score)
 
     def _make_weights(self) -> Weights:
         dropout, hardware = self.template.frame.dropout, self._worker.hardware
@@ -128,6 +136,40 @@ class TrainingHabitat:
         if self._settings.weights == "best-parent":
             return BestParentWeights(self.template, make_store)
         return SharedWeights(self.template, make_store, carry=self._settings.carry_weights)
+
+    def _take_up(self, forebears: Sequence[Candidate]) -> None:
+        for one in reversed(forebears):
+            assert isinstance(one.genome, CellGenome)
+            weights = self._trials.run.read_tensors(weights_file(one.id))
+            self.weights.store_of(one.genome.cells).nodes.load_state_dict(weights, strict=False)
+
+    def _save(self) -> None:
+        """The state goes into the same file as the weights, so that a crash cannot part them."""
+        place = {
+            "state": torch.tensor(list(_STATE.dump_json(self.state)), dtype=torch.uint8),
+            "candidates": torch.tensor(len(self._trials.candidates)),
+            "left": torch.tensor(self._left, dtype=torch.double),
+        }
+        self._trials.run.write_tensors(STORE, self.weights.snapshot(self.population) | place)
+        self._trials.save_search(self.state, ())
+
+    def _restore(self) -> None:
+        trials, saved = self._trials, self._trials.run.read_tensors(STORE)
+        self.state, self._left = _STATE.validate_json(saved["state"].numpy().tobytes()), float(saved["left"])
+        trials.skip_to(int(saved["candidates"]), self._left)
+        trials.budget.steps += sum(generation.steps for generation in self.state.history)
+        trials.save_search(self.state, ())
+        own = trials.candidates[trials.round.first_candidate :]
+        cells = {one.id: one.genome.cells for one in own if isinstance(one.genome, CellGenome)}
+        self._ids, self.population = {cells[one]: one for one in cells}, [cells[one] for one in self.state.population]
+        self.weights.restore(self.population, saved)
+
+    def _progress(self, done: float) -> float:
+        """By generations, unless slow scoring is using the time up sooner."""
+        by_generations = (self.state.generation + done) / self._settings.generations
+        if self._trials.budget.unit == "steps":
+            return by_generations
+        return min(max(by_generations, 1 - (self._trials.budget.left() - self._stop_at) / self._plan.search), 0.999)
 
     def _allowance(self) -> Allowance:
         budget, to_come = self._trials.budget, self._settings.generations - self.state.generation
@@ -139,9 +181,19 @@ class TrainingHabitat:
     def _enter(self, individual: Cells, origin: Origin, parent: int | None, fitness: Fitness) -> None:
         """A genome gets one line in the journal, with the fitness that it was born with."""
         if individual not in self._ids:
-            job, genome = self._job(individual), self._plan.genome(individual)
-            line = self._trials.record_score(job, genome, origin, self.state.generation, parent, fitness[individual])
-            self._ids[individual] = line.id
+            job, (accuracy, images) = self._job(individual), self.exam.accuracy(individual)
+            line = self._trials.draft(job, self._plan.genome(individual), origin, self.state.generation, parent)
+            line = replace(line, score=fitness[individual], accuracy=accuracy, scored_images=images)
+            self._ids[individual] = self._trials.append(replace(line, inherited=float(parent is not None))).id
+
+    def _best_so_far(self) -> tuple[Job, nn.Module]:
+        return self._job(self.population[0]), self._network(self.population[0])
+
+    def _network(self, individual: Cells) -> nn.Module:
+        with self._worker.seeded(0):
+            batches = islice(Batches(self._rows, self._recipe.batch_size), _STATISTICS_BATCHES)
+            images = (self._images[rows].float() for rows in batches)
+            return self.weights.store_of(individual).nodes.cut_out(replace(self.template, cells=individual), images)
 
     def _job(self, individual: Cells) -> Job:
         return Job(replace(self.template, cells=individual), self._recipe, self._split, Allowance(0, "steps"))

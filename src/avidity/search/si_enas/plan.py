@@ -13,7 +13,7 @@ from avidity.search.sizing import augmentation_for, batch_size_for, images_deser
 from avidity.settings import Settings, SiEnasSettings
 from avidity.spaces.augmentation import Augmentation, Symmetry
 from avidity.spaces.cells import CellGenome, Cells, Frame, Stack, decode_cells
-from avidity.training.budget import Budget
+from avidity.training.budget import Amount, Budget
 from avidity.training.loop import steps_per_epoch
 from avidity.training.recipe import Recipe
 from avidity.workers.local import LocalWorker
@@ -23,7 +23,7 @@ _WIDTHS, _RESOLUTION, _SMALLEST_STRIDED = (16, 24, 32, 48, 64), 32, 24
 _SEARCH_SHARE, _SEARCH_BATCH, _MEMBER_EPOCHS = 0.35, 64, 12
 _STEPS_A_PARENT, _FEWEST_GENERATIONS, _SMALLEST_POPULATION = 8, 10, 4
 _SCORING_SHARE, _SMALLEST_VALIDATION = 0.25, 512
-_PREDICTION_TO_TRAINING = 0.15
+_PREDICTION_TO_TRAINING, _SECONDS_TO_CLOSE = 0.15, 0.5
 _SCORING_SPEED_UPS = {False: 1.5, True: 5.0}
 """Against scoring each individual in turn, without and with early dropping."""
 
@@ -36,7 +36,7 @@ class Plan:
     """After scaling."""
     starts: tuple[Cells, ...]
     frame: Frame
-    search: float
+    search: Amount
     scoring_price: float
     """Of one generation, as a first guess."""
     search_recipe: Recipe
@@ -66,7 +66,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: S
 
     if math.isinf(budget.amount):
         whole = plan(asked, frame, math.inf if share else 0, 0, asked.final.epochs, asked.batch_size)
-        price = worker.seconds_per_step(_typical(samples, frame, data), whole.search_recipe)
+        price = worker.seconds_per_step(_typical(samples, frame, data), whole.search_recipe, eager=True)
         return replace(whole, estimated_seconds=price * _unscaled_steps(asked, data, share))
 
     batch = min(asked.batch_size, _SEARCH_BATCH)
@@ -82,8 +82,14 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: S
     by_clock = budget.unit == "seconds"
     final_batch = batch_size_for(epochs * images, images) if by_clock and used.recipe == "fast" else used.batch_size
     scoring = price * _scoring_steps(used, used.validation_share * images) * by_clock
+    # Where no final training follows, the survivors must still be cut out and scored.
+    search = share * total - (share == 1) * by_clock * min(
+        _SECONDS_TO_CLOSE + members * (8 * price + scoring / 4), total / 2
+    )
     scaled = changes_between(asked, used) | {"final.epochs": (asked.final.epochs, round(epochs, 1))}
-    return replace(plan(used, frame, share * total, scoring, epochs, final_batch), scaled=scaled)
+    return replace(
+        plan(used, frame, search, scoring, epochs or total / price * batch / images, final_batch), scaled=scaled
+    )
 
 
 def search_split(data: TrainingSet, settings: SiEnasSettings) -> Split:
@@ -125,7 +131,7 @@ def _largest_worthwhile(
     """Returns it with the price of one step."""
 
     def measure(stack: Stack) -> float:
-        return worker.seconds_per_step(stack, Recipe(batch)) if budget.unit == "seconds" else 1.0
+        return worker.seconds_per_step(stack, Recipe(batch), eager=True) if budget.unit == "seconds" else 1.0
 
     def fits(stack: Stack, price: float) -> bool:
         return images_deserved(cost_of(stack).work) / batch * price <= budget.left()

@@ -4,14 +4,15 @@ import math
 from collections.abc import Sequence
 
 from avidity.ensemble.selection import Choice
-from avidity.search.delivery import Delivery, describe, member_allowances, sound
+from avidity.search.candidate import Candidate
+from avidity.search.delivery import Delivery, member_allowances, sound
 from avidity.search.papers import announce, final_split, fixed_vote
 from avidity.search.progress import Observer
 from avidity.search.si_enas.evolution import evolve, initial_population
 from avidity.search.si_enas.habitat import TrainingHabitat
 from avidity.search.si_enas.plan import Plan
 from avidity.search.sizing import task_of
-from avidity.search.trials import Candidate, Inheritance, Trials, accuracy
+from avidity.search.trials import Inheritance, Trials
 from avidity.settings import Settings
 from avidity.spaces.cells import Cells, decode_cells
 from avidity.training.budget import Allowance
@@ -28,14 +29,14 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
     if plan.search:
         observer.phase("Searching")
         habitat = TrainingHabitat(trials, plan, population, observer)
-        best = list(dict.fromkeys(evolve(population, habitat, used)))[: used.final.members]
+        best = list(dict.fromkeys(evolve(habitat.population, habitat, used)))[: used.final.members]
         survivors = [habitat.cut_out(one) for one in best]
         lineages = list(zip(best, survivors, strict=True))
         stopped_by = "budget" if habitat.state.generation < settings.si_enas.generations else "generations"
         del habitat  # Its store is several times the size of a network.
     kept = tuple(one.id for one in survivors)
     if not settings.search.final_training:
-        return Delivery(describe(trials, Choice(_equal_votes(survivors), 1.0)), None, kept, stopped_by)
+        return Delivery(Choice(_equal_votes(survivors), trials.objective.by_prior), None, kept, stopped_by)
 
     split, generation = final_split(trials.data, used.hold_out), 1 + max((s.generation for s in survivors), default=-1)
     every_epoch = Allowance(
@@ -46,9 +47,9 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
     for allowance, (cells, survivor) in zip(allowances, lineages, strict=False):
         genome, allowance = plan.genome(cells), every_epoch if math.isinf(allowance.amount) else allowance
         job = Job(decode_cells(genome, task_of(trials.data)), plan.final_recipe, split, allowance)
-        finalists.append(trials.train(job, genome, "final", generation, survivor, accuracy, inheritance))
+        finalists.append(trials.train(job, genome, "final", generation, survivor, trials.objective.score, inheritance))
     choice, estimate = fixed_vote(trials, _equal_votes(finalists), split)
-    return Delivery(describe(trials, choice), estimate, kept, stopped_by)
+    return Delivery(choice, estimate, kept, stopped_by)
 
 
 def _equal_votes(candidates: Sequence[Candidate]) -> dict[int, float]:

@@ -7,6 +7,7 @@ from avidity.search.si_enas.evolution import Child, Fitness
 from avidity.spaces.cells import Cells, Stack
 from avidity.spaces.wiring import Layer, every_layer, moved_layers, wire_one
 from avidity.training.sampled import SampledStore
+from avidity.training.snapshots import Snapshot, nest, unnest
 
 MakeStore = Callable[[Sequence[Layer]], SampledStore]
 
@@ -34,6 +35,12 @@ class SharedWeights:
     def keep_only(self, living: Iterable[Cells]) -> None:
         """Entries outlive the networks that trained them."""
 
+    def snapshot(self, population: Sequence[Cells]) -> Snapshot:
+        return self._store.snapshot()
+
+    def restore(self, population: Sequence[Cells], snapshot: Snapshot) -> None:
+        self._store.restore(snapshot)
+
 
 class BestParentWeights:
     """Section VI-C: each parent has weights of its own, and all offspring copy those of the best."""
@@ -56,6 +63,13 @@ class BestParentWeights:
 
     def keep_only(self, living: Iterable[Cells]) -> None:
         self._stores = {individual: self.store_of(individual) for individual in living}
+
+    def snapshot(self, population: Sequence[Cells]) -> Snapshot:
+        return nest(**{str(rank): self.store_of(one).snapshot() for rank, one in enumerate(dict.fromkeys(population))})
+
+    def restore(self, population: Sequence[Cells], snapshot: Snapshot) -> None:
+        for rank, one in enumerate(dict.fromkeys(population)):
+            self.store_of(one).restore(unnest(snapshot, str(rank)))
 
 
 Weights = SharedWeights | BestParentWeights

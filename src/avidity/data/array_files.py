@@ -1,0 +1,118 @@
+"""Arrays on the disk: .npy, .npz and IDX."""
+
+import gzip
+import re
+import zipfile
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from avidity.data.arrays import ArrayImages, labelled_arrays
+from avidity.data.folders import is_clutter
+from avidity.data.images import Canvas, LabelledImages, Pace, Pacer, reading
+from avidity.data.parts import PART_NAMES, Source
+from avidity.data.scratch import temporary_array
+from avidity.errors import AvidityError
+
+_IDX_IMAGES = re.compile(r"(?:.*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz)?")
+_PIECE_BYTES = 1 << 22
+
+
+def read_npy(path: Path, canvas: Canvas) -> ArrayImages:
+    with reading(path, "Save a numeric array with numpy.save."):
+        array = np.lib.format.open_memmap(path, mode="r")
+    flat_sizes = {canvas.height * canvas.width * bands for bands in (1, canvas.bands)} - {canvas.width}
+    if (
+        array.ndim == 2
+        and array.shape[1] in flat_sizes
+        and array.shape[0] * canvas.width != array.shape[1] * canvas.height
+    ):
+        raise AvidityError(
+            f"{path} has shape {array.shape}, which looks like flattened images. "
+            f"Reshape it to ({len(array)}, {canvas.height}, {canvas.width}, -1)."
+        )
+    # Three axes are a stack of grey images, unless an end axis looks like bands.
+    bands = {canvas.bands, 1, 3, 4} - {canvas.width}
+    one_image = array.ndim == 2 or (array.ndim == 3 and (array.shape[2] in bands or array.shape[0] == canvas.bands > 1))
+    return ArrayImages(array[None] if one_image else array, str(path))
+
+
+def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
+    cure = "Save numeric or text arrays, not Python objects, with numpy.savez."
+    with reading(path, cure), zipfile.ZipFile(path) as archive:
+        keys = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+
+    def load(name: str, images: str, labels: str) -> LabelledImages:
+        if labels not in keys:
+            raise AvidityError(f"{path} has {images} but no {labels}. Add the labels under that key.")
+        with reading(path, cure), np.load(path) as arrays:
+            part = labelled_arrays(_unpack(arrays.zip, keys[images], pace), arrays[keys[labels]], f"{path}:{images}")
+            key = keys.get(f"{group}_{name}".lower()) or keys.get(f"{name}_{group}".lower())
+            if not (group and key):
+                return part
+            if len(groups := arrays[key].ravel().tolist()) != len(part.labels):
+                raise AvidityError(
+                    f"{path}:{key} has {len(groups)} groups for {len(part.labels)} images. Give one each."
+                )
+            return replace(part, columns={group: groups})
+
+    parts: Source = {
+        part: partial(load, name, images, labels)
+        for name, part in PART_NAMES.items()
+        for images, labels in ((f"x_{name}", f"y_{name}"), (f"{name}_images", f"{name}_labels"))
+        if images in keys
+    }
+    if not parts:
+        raise AvidityError(
+            f"{path} has the keys {', '.join(keys) or '(none)'}. "
+            "It needs x_train and y_train, or train_images and train_labels."
+        )
+    return parts
+
+
+def _unpack(archive: zipfile.ZipFile, name: str, pace: Pace) -> NDArray[Any]:
+    """Into a mapped file, since it may be larger than memory."""
+    with archive.open(name) as member:
+        is_first_version = np.lib.format.read_magic(member) == (1, 0)
+        read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
+        shape, is_fortran, dtype = read_header(member)
+        if dtype.hasobject:
+            raise ValueError("it holds Python objects")
+        array = temporary_array(shape[::-1] if is_fortran else shape, dtype)
+        content, pacer = array.reshape(-1).view(np.uint8), Pacer(pace, array.nbytes)
+        for start in range(0, len(content), _PIECE_BYTES):
+            piece = content[start : start + _PIECE_BYTES]
+            piece[:] = np.frombuffer(member.read(len(piece)), np.uint8, len(piece))
+            pacer.reached(start + len(piece))
+    return array.T if is_fortran else array
+
+
+def idx_parts(folder: Path) -> Source:
+    def load(images: Path) -> LabelledImages:
+        stem = re.sub(r"images([-.])idx3(?=-ubyte)", r"labels\1idx1", images.name.removesuffix(".gz"))
+        labels = next((path for path in (folder / stem, folder / f"{stem}.gz") if path.is_file()), None)
+        if labels is None:
+            raise AvidityError(f"{images} has no labels beside it. Add {stem}.")
+        return labelled_arrays(_read_idx(images), _read_idx(labels), str(images))
+
+    parts: Source = {}
+    for path in sorted(folder.glob("*idx3-ubyte*")):
+        if (match := _IDX_IMAGES.fullmatch(path.name)) and path.is_file() and not is_clutter(path.name):
+            parts[PART_NAMES[match[1]]] = partial(load, path)
+    sets = {path.name.rpartition("train-images")[0] for path in folder.glob("[!.]*-train-images*idx3-ubyte*")}
+    if len(sets) > 1:
+        raise AvidityError(f"{folder} holds the IDX files of several data sets. Give each set a folder of its own.")
+    return parts
+
+
+def _read_idx(path: Path) -> NDArray[Any]:
+    with reading(path, "It is not a whole IDX file of bytes; copy or download it again."):
+        content = gzip.decompress(path.read_bytes()) if path.suffix == ".gz" else path.read_bytes()
+        if len(content) < 4 or content[:3] != b"\0\0\x08":
+            raise ValueError("wrong header")
+        shape = np.frombuffer(content, ">u4", count=content[3], offset=4)
+        return np.frombuffer(content, np.uint8, offset=4 + shape.nbytes).reshape(shape)

@@ -1,0 +1,105 @@
+"""Class folders, perhaps in parts, on the disk or in an archive."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import partial
+from pathlib import PurePath
+
+from avidity.data.files import FileImages, ImageFile, is_image_name
+from avidity.data.images import LabelledImages
+from avidity.data.parts import KINDS, Source, part_named
+from avidity.errors import AvidityError, some
+
+_CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
+
+
+@dataclass
+class Folder:
+    """A listing, without clutter."""
+
+    path: str
+    folders: dict[str, "Folder"] = field(default_factory=dict)
+    images: dict[str, ImageFile] = field(default_factory=dict)
+    others: list[str] = field(default_factory=list)
+
+    def walk(self, prefix: str = "") -> Iterator[tuple[str, ImageFile]]:
+        """The images at any depth, in a fixed order, each with its path from here."""
+        for name in sorted([*self.images, *self.folders]):
+            if name in self.images:
+                yield prefix + name, self.images[name]
+            else:
+                yield from self.folders[name].walk(f"{prefix}{name}/")
+
+    def has_images(self) -> bool:
+        return any(self.walk())
+
+    def all_others(self) -> list[str]:
+        return self.others + [name for folder in self.folders.values() for name in folder.all_others()]
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name in _CLUTTER
+
+
+def list_folder(path: str, within: tuple[str, ...] = ()) -> Folder:
+    folder, real = Folder(path), os.path.realpath(path)
+    # A link back to a folder above would repeat its images without end.
+    for entry in os.scandir(path) if real not in within else ():
+        if is_clutter(entry.name):
+            continue
+        if entry.is_dir():
+            folder.folders[entry.name] = list_folder(entry.path, (*within, real))
+        elif is_image_name(entry.name):
+            folder.images[entry.name] = ImageFile(entry.path.removeprefix(f".{os.sep}"))
+        else:
+            folder.others.append(entry.name)
+    return folder
+
+
+def folder_parts(root: Folder) -> Source:
+    named = {name: part for name in root.folders if (part := part_named(name))}
+    # A folder called "train" that holds photos of trains is a class, and so is "valid" beside "invalid".
+    if not any(root.folders[name].folders for name in named):
+        _refuse_hidden_parts(root)
+        return {"train": partial(_class_folders, root)}
+    parts: Source = {part: partial(_class_folders, root.folders[name]) for name, part in named.items()}
+    if len(parts) < len(named):
+        raise AvidityError(f"{root.path} has two folders for one part: {', '.join(sorted(named))}. Keep one.")
+    if strays := sorted(name for name, folder in root.folders.items() if name not in named and folder.has_images()):
+        raise AvidityError(
+            f"{root.path} has both {min(named)}/ and {strays[0]}/, so it is unclear whether its folders are "
+            f"parts or classes. Move {strays[0]}/ into a part or away, or rename {min(named)}/."
+        )
+    return parts
+
+
+def _refuse_hidden_parts(root: Folder) -> None:
+    """Reading these layouts as class folders would train on test images."""
+    for name, folder in root.folders.items():
+        inner = set(map(part_named, folder.folders))
+        if name.lower() in ("test", "testing", "val", "validation") or ("train" in inner and inner & {"val", "test"}):
+            raise AvidityError(
+                f"It is unclear whether {folder.path} is a class or holds images meant for testing. "
+                "Arrange parts as train/CLASS/ and test/CLASS/ or, if it is a class, rename the folders."
+            )
+
+
+def _class_folders(root: Folder) -> LabelledImages:
+    found = [(name, *image) for name in sorted(root.folders) for image in root.folders[name].walk(f"{name}/")]
+    tables = [name for name in sorted(root.others) if name.lower().endswith((".csv", ".tsv"))]
+    if not found or (tables and len({label for label, _, _ in found}) == 1):
+        cure = f"If {tables[0]} holds the labels, give that file as DATA." if tables else f"DATA is {KINDS}."
+        raise AvidityError(f"{root.path} has no class folders with images in them. {cure}")
+    labels, paths, files = zip(*found, strict=True)
+    notes = []
+    if empty := sorted(root.folders.keys() - set(labels)):
+        notes.append(f"These folders in {root.path} have no images, and are no classes: {some(empty)}.")
+    if root.images:
+        notes.append(f"These images lie beside the class folders, and are left out: {some(sorted(root.images))}.")
+    others = Counter(PurePath(name).suffix for folder in root.folders.values() for name in folder.all_others())
+    if others:
+        kinds = [f"{count} {suffix or 'without a suffix'}" for suffix, count in others.most_common()]
+        notes.append(f"The class folders also hold files that are no images, and are left out: {some(kinds)}.")
+    return LabelledImages(FileImages(files), labels, tuple(notes), paths)

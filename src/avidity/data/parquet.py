@@ -1,0 +1,112 @@
+"""Parquet files in Hugging Face's layout: a column of {bytes, path}, with the class names in the schema."""
+
+import json
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from avidity.data.columns import Table, table_parts
+from avidity.data.files import ImageFile
+from avidity.data.folders import is_clutter
+from avidity.data.images import Label, LabelledImages, Pace, Pacer, reading
+from avidity.data.parts import Part, Source, part_named
+from avidity.data.scratch import Spool
+from avidity.errors import AvidityError, some
+
+_BATCH_ROWS = 64
+
+
+def parquet_parts(root: Path, shards: Sequence[Path], label: str | None, pace: Pace) -> Source:
+    """A shard's part is in its name or its folder's: data/train-00000-of-00002.parquet, or train/0000.parquet."""
+    named: dict[Part | None, list[Path]] = {}
+    for shard in shards:
+        named.setdefault(
+            part_named(shard.stem) or (part_named(shard.parent.name) if shard != root else None), []
+        ).append(shard)
+    if None in named and len(named) > 1:
+        raise AvidityError(f"It is unclear which part {named[None][0]} is. Put train, validation or test in its name.")
+    if twice := next((own for own in named.values() if len({shard.parent for shard in own}) > 1), None):
+        folders = sorted({str(shard.parent) for shard in twice})
+        raise AvidityError(f"{root} holds several data sets. Give one of their folders: {some(folders)}.")
+    if None in named:
+        return table_parts(read_parquet(shards, pace), label)
+
+    def load(part: Part) -> LabelledImages:
+        parts = table_parts(read_parquet(named[part], pace), label)
+        if len(parts) > 1:
+            raise AvidityError(f"{named[part][0]} is named as one part, but a column assigns several. Rename it.")
+        return next(iter(parts.values()))()
+
+    return {part: partial(load, part) for part in named if part}
+
+
+def find_shards(path: Path) -> list[Path]:
+    found = [path] if path.is_file() else sorted(path.rglob("*.parquet"))
+    return [
+        one
+        for one in found
+        if one.suffix.lower() == ".parquet" and not any(map(is_clutter, one.relative_to(path).parts))
+    ]
+
+
+def read_parquet(shards: Sequence[Path], pace: Pace) -> Table:
+    import pyarrow.parquet
+
+    spool, paths, places = Spool(), [], []
+    files: list[ImageFile] = []
+    columns: dict[str, list[Label]] = {}
+    pacer, done = Pacer(pace, len(shards)), 0.0
+    for shard in shards:
+        with reading(shard, "It is not a whole Parquet file; download it again."):
+            table = pyarrow.parquet.ParquetFile(shard)
+            image, plain = _kinds_of_column(shard, table.schema_arrow)
+            if files and plain != list(columns):
+                raise AvidityError(f"{shard} has other columns than {shards[0]}. Give the files of one data set.")
+            names, first = _class_names(table.schema_arrow), len(files)
+            for batch in table.iter_batches(_BATCH_ROWS, columns=[image, *plain]):
+                for cell in batch[image].to_pylist():
+                    content, path = (cell["bytes"], cell.get("path")) if isinstance(cell, dict) else (cell, None)
+                    places.append(f"{shard}[{len(files) - first}]")
+                    paths.append(path or "")
+                    if content is None and path:
+                        files.append(ImageFile(str(shard.parent / path)))
+                    else:
+                        files.append(ImageFile(places[-1], spool.add(content or b"")))
+                for name in plain:
+                    columns.setdefault(name, []).extend(
+                        _label(cell, names.get(name)) for cell in batch[name].to_pylist()
+                    )
+                pacer.reached(done := done + len(batch) / table.metadata.num_rows)
+    if not files:
+        raise AvidityError(f"{shards[0]} has no rows.")
+    return Table(str(shards[0]), files, paths, places, columns)
+
+
+def _kinds_of_column(shard: Path, schema: Any) -> tuple[str, list[str]]:
+    """The column of images, and those that could hold labels or groups."""
+    from pyarrow import types
+
+    def is_image(kind: Any) -> bool:
+        return types.is_binary(kind) or types.is_large_binary(kind) or (types.is_struct(kind) and "bytes" in kind.names)
+
+    images = [column.name for column in schema if is_image(column.type)]
+    if len(images) != 1 and "image" not in images:
+        raise AvidityError(f"{shard} needs one column of images, as {{bytes, path}}. It has: {some(schema.names)}.")
+    plain = [column.name for column in schema if column.name not in images and not types.is_nested(column.type)]
+    return "image" if "image" in images else images[0], plain
+
+
+def _class_names(schema: Any) -> dict[str, list[str]]:
+    features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
+    return {
+        name: feature["names"] for name, feature in features.items() if isinstance(feature, dict) and "names" in feature
+    }
+
+
+def _label(cell: Any, names: Sequence[str] | None) -> Label:
+    if names and isinstance(cell, int):
+        return names[cell] if 0 <= cell < len(names) else ""  # A hidden test label is -1.
+    if cell is None or cell != cell:
+        return ""
+    return int(cell) if type(cell) in (int, float) and cell % 1 == 0 else str(cell)

@@ -1,0 +1,141 @@
+"""From the bytes of an image file to its upright pixels. Pillow reads all but what it would cut down."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from avidity.data.limits import MOST_PIXELS
+
+Bitmap = NDArray[Any]
+"""(height, width, bands)"""
+Size = tuple[int, int]
+
+_TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+_PNG_BIT_DEPTH = 24
+"""Its place in the header, which every PNG begins with."""
+_DEEP_MODES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "float32", "F": "float32"}
+_STACK_AXES = {"Z": "depth", "T": "time"}
+_MOST_PAGES = 64
+
+
+@dataclass(frozen=True)
+class Picture:
+    """A file whose header has been read. Anything wrong with it is a ValueError or a decoder's own error."""
+
+    height: int
+    width: int
+    bands: int
+    dtype: str
+    decode: Callable[[Size | None], Bitmap]
+    """Given a height and width, it may return any size that is at least that large."""
+
+    def __post_init__(self) -> None:
+        if self.height * self.width * max(self.bands, 4) > 4 * MOST_PIXELS:
+            raise ValueError(f"it is {self.width}x{self.height}, beyond {MOST_PIXELS:,} pixels; shrink or tile it")
+
+
+def open_picture(content: bytes) -> Picture:
+    if content.startswith(_TIFF_SIGNATURES) and (picture := _scientific_tiff(content)):
+        return picture
+    try:
+        image = Image.open(io.BytesIO(content))
+    except UnidentifiedImageError:
+        raise ValueError("it is not an image in a format that avidity reads; save it as PNG, JPEG or TIFF") from None
+    # Pillow turns a TIFF itself, and would decode a whole PNG to look for tags that come after the pixels.
+    tagged = image.format != "TIFF" and "exif" in image.info
+    orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
+    height, width = _turned((image.height, image.width), orientation)
+    if image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16:
+        return Picture(height, width, 3, "uint16", lambda _: _upright(_deep_png(content), orientation))
+
+    def decode(least: Size | None) -> Bitmap:
+        if least:
+            image.draft(None, _turned(least, orientation)[::-1])
+        image.load()
+        turn = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "PNG" else orientation
+        return _upright(np.atleast_3d(np.asarray(image if image.mode in _DEEP_MODES else _grey_or_rgb(image))), turn)
+
+    return Picture(height, width, 3, _DEEP_MODES.get(image.mode, "uint8"), decode)
+
+
+def stored_type(dtype: np.dtype[Any]) -> str:
+    return {"bool": "uint8", "uint8": "uint8", "uint16": "uint16"}.get(dtype.name, "float32")
+
+
+def _grey_or_rgb(image: Image.Image) -> Image.Image | Bitmap:
+    if image.has_transparency_data:
+        return _over_grey(np.asarray(image.convert("RGBA")))
+    return image if image.mode in ("L", "RGB") else image.convert("RGB")
+
+
+def _deep_png(content: bytes) -> Bitmap:
+    import imagecodecs
+
+    pixels = np.atleast_3d(imagecodecs.png_decode(content))
+    return _over_grey(pixels) if pixels.shape[2] in (2, 4) else pixels
+
+
+def _scientific_tiff(content: bytes) -> Picture | None:
+    """None for one page of ordinary 8-bit pixels."""
+    import tifffile
+    from tifffile import EXTRASAMPLE, PHOTOMETRIC
+
+    tiff = tifffile.TiffFile(io.BytesIO(content))
+    series, *others = tiff.series
+    page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
+    if any(not other.keyframe.is_reduced for other in others):
+        raise ValueError("it holds several separate images; save one image a file")
+    for axis, name in _STACK_AXES.items():
+        if sizes.get(axis, 1) > 1:
+            raise ValueError(
+                f"it is a {name} stack of {sizes[axis]} planes; save one plane or a projection a file, "
+                "or mark the planes as channels"
+            )
+    planes = series.size // (sizes["Y"] * sizes["X"])
+    if planes // page.samplesperpixel > _MOST_PAGES and "C" not in sizes:
+        raise ValueError(f"its {len(series)} pages look like a stack; save one plane or a projection a file")
+    has_alpha = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
+    is_one_page = planes == page.samplesperpixel
+    if is_one_page and stored_type(series.dtype) == "uint8" and len(page.extrasamples) == has_alpha:
+        return None
+    orientation, has_alpha = page.tags.valueof("Orientation", 1), has_alpha and is_one_page
+    is_ink = page.photometric == PHOTOMETRIC.SEPARATED and planes - has_alpha == 4
+
+    def decode(least: Size | None) -> Bitmap:
+        pixels = np.moveaxis(series.asarray(), (series.axes.index("Y"), series.axes.index("X")), (0, 1))
+        pixels = pixels.reshape(sizes["Y"], sizes["X"], planes)
+        if pixels.dtype.kind == "u" and (is_ink or page.photometric == PHOTOMETRIC.MINISWHITE):
+            top, inks = 2**page.bitspersample - 1, slice(0, planes - has_alpha)
+            pixels[..., inks] = top - pixels[..., inks]
+            if is_ink:
+                pixels = np.dstack([pixels[..., :3] * (pixels[..., 3:4] / top), pixels[..., 4:]]).astype(pixels.dtype)
+        return _upright(_over_grey(pixels) if has_alpha else pixels, orientation)
+
+    # A float or signed band that is marked as alpha has no known full value, and is far more likely to be data.
+    has_alpha = has_alpha and series.dtype.kind == "u"
+    height, width = _turned((sizes["Y"], sizes["X"]), orientation)
+    return Picture(height, width, planes - has_alpha - is_ink, stored_type(series.dtype), decode)
+
+
+def _over_grey(pixels: Bitmap) -> Bitmap:
+    """The last band is alpha. On mid-grey, neither a black nor a white drawing disappears."""
+    colours, alpha, top = pixels[..., :-1], pixels[..., -1:], np.iinfo(pixels.dtype).max
+    if alpha.min() == top:
+        return colours
+    grey = np.float32((top + 1) / 2)
+    return (grey + (colours - grey) * (alpha / np.float32(top))).round().astype(pixels.dtype)
+
+
+def _turned(size: Size, orientation: int) -> Size:
+    return (size[1], size[0]) if orientation in (5, 6, 7, 8) else size
+
+
+def _upright(pixels: Bitmap, orientation: int) -> Bitmap:
+    """By the EXIF orientation. ImageOps.exif_transpose also rewrites the other tags, and fails on malformed ones."""
+    pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
+    return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]

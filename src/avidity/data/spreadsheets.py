@@ -1,0 +1,100 @@
+"""A CSV or TSV of image paths and labels, as a spreadsheet saves it or a person types it."""
+
+import csv
+import io
+from collections.abc import Sequence
+from pathlib import Path
+
+from avidity.data.columns import Table, is_label_heading
+from avidity.data.files import ImageFile, is_image_name
+from avidity.data.images import reading
+from avidity.errors import AvidityError, some
+
+_DELIMITERS = ",;\t|"
+
+Rows = dict[int, list[str]]
+"""Cells by line number, without the blank rows."""
+
+
+def is_spreadsheet(path: Path) -> bool:
+    return path.suffix.lower() in (".csv", ".tsv", ".txt")
+
+
+def read_spreadsheet(path: Path) -> Table:
+    with reading(path, "Save it as CSV UTF-8."):
+        text = path.read_text(encoding="utf-8-sig")
+        readings = [_rows(text, delimiter) for delimiter in _DELIMITERS]
+    rows = max(readings, key=lambda rows: _plausibility(path, rows))
+    # The images' rows are known by their file names, so a title or a note above the header does no harm.
+    first = next((line for line, cells in rows.items() if _lists_image(path, cells)), None)
+    if first is None:
+        raise AvidityError(
+            f"{path} names no image file that exists. It needs a column of paths that start from its own folder, "
+            "such as photos/001.jpg."
+        )
+    body = {line: cells for line, cells in rows.items() if line >= first}
+    above = [line for line in rows if line < first]
+    # A row whose file is missing is still a row.
+    while above and len(rows[above[-1]]) > 1 and any(map(is_image_name, rows[above[-1]])):
+        body = {above[-1]: rows[above.pop()]} | body
+    widest = max(map(len, body.values()))
+    header = rows[above[-1]] if above and sum(map(bool, rows[above[-1]])) >= min(2, widest) else []
+    return _table(path, header, {line: cells for line, cells in body.items() if cells != header})
+
+
+def _rows(text: str, delimiter: str) -> Rows:
+    reader, rows = csv.reader(io.StringIO(text), delimiter=delimiter, skipinitialspace=True), {}
+    for row in reader:
+        cells = [cell.strip() for cell in row]
+        while cells and not cells[-1]:
+            cells.pop()
+        if cells:
+            rows[reader.line_num] = cells
+    return rows
+
+
+def _plausibility(path: Path, rows: Rows) -> tuple[int, bool]:
+    """The right delimiter is the one that sets real file names apart."""
+    sample = [*rows.values()][:50] + [*rows.values()][50::100]
+    has_header = any(is_label_heading(cell) for cells in sample[:50] for cell in cells)
+    return sum(_lists_image(path, cells) for cells in sample), has_header
+
+
+def _lists_image(path: Path, cells: Sequence[str]) -> bool:
+    return any(_is_image(path, cell) for cell in cells)
+
+
+def _is_image(path: Path, cell: str) -> bool:
+    return is_image_name(cell) and len(cell) < 1000 and _file(path, cell).is_file()
+
+
+def _file(path: Path, cell: str) -> Path:
+    return path.parent / cell.replace("\\", "/")
+
+
+def _table(path: Path, header: list[str], body: Rows) -> Table:
+    width = max(len(header), *map(len, body.values()))
+    usual = len(header) or min(map(len, body.values()))
+    for line, cells in body.items():
+        if header and len(cells) > usual:
+            raise AvidityError(
+                f"Line {line} of {path} has more cells than its header. Put quotes around a cell that holds the "
+                "separator, or give every column a heading."
+            )
+    names = [(header[index] if index < len(header) else "") or f"column {index + 1}" for index in range(width)]
+    if len(set(names)) < width:
+        raise AvidityError(f"{path} has two columns with one heading: {some(names)}. Rename one.")
+    columns = {name: [row[at] if at < len(row) else "" for row in body.values()] for at, name in enumerate(names)}
+    found = [
+        name
+        for name, cells in columns.items()
+        if any(_is_image(path, cell) for cell in cells[:: 1 + len(cells) // 200])
+    ]
+    if len(found) != 1:
+        raise AvidityError(f"{path} needs exactly one column of image files, and has {some(found) or 'none'}.")
+    paths, places = columns.pop(found[0]), [f"Line {line} of {path}" for line in body]
+    for place, cell in zip(places, paths, strict=True):
+        if not is_image_name(cell):
+            raise AvidityError(f"{place} has '{cell}' in place of an image file's name. Correct or remove that line.")
+    files, used = [ImageFile(str(_file(path, cell))) for cell in paths], {k: v for k, v in columns.items() if any(v)}
+    return Table(str(path), files, [cell.replace("\\", "/") for cell in paths], places, used)

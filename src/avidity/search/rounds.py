@@ -1,0 +1,51 @@
+"""A round is one budget, spent by one plan. `fit` is a run's first, and each `resume` with more time adds one."""
+
+import time
+from dataclasses import dataclass
+
+import torch
+
+from avidity.runs.folder import CHECKPOINT, RunFolder
+from avidity.training.budget import Budget
+from avidity.training.snapshots import Snapshot
+
+_SECONDS_BETWEEN_CHECKPOINTS = (10.0, 25.0)
+_CHECKPOINT_SHARE = 0.02
+
+
+@dataclass(frozen=True)
+class Round:
+    number: int = 1
+    first_candidate: int = 0
+    carried: tuple[int, ...] = ()
+    """The earlier rounds' members and survivors."""
+    budget_left: float | None = None
+    """After planning, in seconds. None for a budget in steps, which the journal accounts for."""
+    earlier_steps: int = 0
+    is_from_genomes: bool = False
+
+
+class ReplayError(Exception):
+    """The strategy asks for another candidate than the journal holds, as it may after an upgrade."""
+
+
+class CandidateCheckpoints:
+    """The state of the candidate in training, saved every few seconds."""
+
+    def __init__(self, run: RunFolder, budget: Budget, round_number: int, candidate: int) -> None:
+        self._run, self._budget, self._owner = run, budget, torch.tensor([round_number, candidate])
+        self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS[0]
+
+    def last(self) -> Snapshot | None:
+        saved = self._run.read_tensors(CHECKPOINT) if self._run.has(CHECKPOINT) else None
+        return saved if saved and saved["owner"].equal(self._owner) else None
+
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, snapshot: Snapshot) -> None:
+        started, (shortest, longest) = time.monotonic(), _SECONDS_BETWEEN_CHECKPOINTS
+        self._run.write_tensors(
+            CHECKPOINT, snapshot | {"owner": self._owner, "left": torch.tensor(self._budget.left())}
+        )
+        self._due = started + min(max((time.monotonic() - started) / _CHECKPOINT_SHARE, shortest), longest)

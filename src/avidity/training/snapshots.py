@@ -1,0 +1,15 @@
+"""The state of training as one flat table of tensors, which is what safetensors stores."""
+
+from collections.abc import Mapping
+
+from torch import Tensor
+
+Snapshot = dict[str, Tensor]
+
+
+def nest(**parts: Mapping[str, Tensor]) -> Snapshot:
+    return {f"{part}:{name}": tensor for part, tensors in parts.items() for name, tensor in tensors.items()}
+
+
+def unnest(snapshot: Mapping[str, Tensor], part: str) -> Snapshot:
+    return {name.removeprefix(f"{part}:"): one for name, one in snapshot.items() if name.startswith(f"{part}:")}
