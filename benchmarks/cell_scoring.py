@@ -1,7 +1,7 @@
 """Times the scoring of SI-ENAS's generations, in a real search with 25 parents, against scoring each in turn.
 
-Parents are scored before their offspring exist, as in Algorithm 1, so the two groups share no computation unless
-candidates are dropped early. No test part is read.
+The middle columns say how many times as fast each way is. A search without early dropping scores the parents first,
+since Algorithm 1 needs their fitness to make the offspring. No test part is read.
 """
 
 import argparse
@@ -42,35 +42,31 @@ class TimedHabitat(TrainingHabitat):
         return super().fitness(individuals)
 
     def _compare(self, individuals) -> list[str]:
-        parents, setting = (
-            individuals[: len(individuals) // 2],
-            (self.template, self.weights.store_of, self.exam.batches, self._trials.objective),
-        )
-        exact_exam, early_exam, clock = Exam(*setting), Exam(*setting), [time.perf_counter()]
-        reference = score_in_turn(*setting, individuals)
-        clock.append(time.perf_counter())
-        exact_exam.exact(parents)
-        exact = exact_exam.exact(individuals)
-        clock.append(time.perf_counter())
-        early_exam.first_round(parents)
-        early = early_exam.dropping_early(individuals)
-        clock.append(time.perf_counter())
-        in_turn = clock[1] - clock[0]
-        rank = 1 + sum(score > exact[max(early, key=early.get)] for score in exact.values())
+        parents = individuals[: len(individuals) // 2]
+        setting = self.template, self.weights.store_of, self.exam.batches, self._trials.objective
+        ordered, early = Exam(*setting), Exam(*setting)
+        reference, in_turn = timed(lambda: score_in_turn(*setting, individuals))
+        together, together_seconds = timed(lambda: Exam(*setting).exact(individuals))
+        exact, ordered_seconds = timed(lambda: ordered.exact(parents) and ordered.exact(individuals))
+        raced, early_seconds = timed(lambda: early.first_round(parents) and early.dropping_early(individuals))
         return [
             *map(str, (self.state.generation, len(set(parents)), len(exact))),
             f"{in_turn:.1f}",
-            f"{in_turn / (clock[2] - clock[1]):.2f}",
-            "yes" if reference == [exact[one] for one in individuals] else "NO",
-            f"{in_turn / (clock[3] - clock[2]):.1f}",
-            str(rank),
+            *(f"{in_turn / seconds:.2f}" for seconds in (together_seconds, ordered_seconds, early_seconds)),
+            "yes" if reference == [exact[one] for one in individuals] and together == exact else "NO",
+            str(1 + sum(score > exact[max(raced, key=raced.get)] for score in exact.values())),
         ]
+
+
+def timed(work):
+    started = time.perf_counter()
+    return work(), time.perf_counter() - started
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--generations", type=int, nargs="+", default=[0, 2, 5, 11], help="which to time")
+    parser.add_argument("--generations", type=int, nargs="+", default=[0, 3, 9], help="which to time")
     parser.add_argument("--validation", type=int, default=2048, help="images")
     parser.add_argument("--literal", action="store_true", help="the paper's operators, with nothing to keep variety")
     parser.add_argument("--device", default="cpu")
@@ -89,8 +85,9 @@ def main() -> None:
         habitat.timed_generations, habitat.rows = args.generations, []
         evolve(founders, habitat, used)
     print(f"{this_machine(args.device)}; {vars(args)}\n")
-    header = ["Generation", "Distinct parents", "Distinct of 50", "In turn, s", "Exact, times as fast", "Equal"]
-    print_markdown([*header, "Dropping early, times as fast", "Its best's exact rank"], *habitat.rows)
+    header = ["Generation", "Distinct parents", "Distinct of 50", "In turn, s", "Exact, all 50 together"]
+    header += ["Exact, parents first", "Dropping early", "Exact is equal", "Rank of early dropping's best"]
+    print_markdown(header, *habitat.rows)
 
 
 if __name__ == "__main__":

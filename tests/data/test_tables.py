@@ -72,6 +72,7 @@ def test_a_missing_file_is_left_out_even_in_the_first_row(folder):
         ({"top": "path;sort;site\n", "line": "{path};{label};a\n"}, "--label: sort, site"),
         ({"top": "path;label;split\n", "line": "{path};{label};{row}\n"}, "Line 2 .* Write train, val or test"),
         ({"line": "elsewhere/{path},a\n"}, "names no image file that exists"),
+        ({"top": "path;label;site\n", "line": "{path};;a\n"}, "Line 2 .* has no label"),
         ({"top": "path\n", "line": "{path}\n"}, "has no labels"),
     ],
 )

@@ -9,7 +9,7 @@ import typer
 
 from avidity.cli import output
 from avidity.cli.plugins import load_plugins
-from avidity.cli.process import heavy_imports, interruptible, keep_freed_memory
+from avidity.cli.process import heavy_imports, interruptible, keep_freed_memory, set_up_output
 from avidity.errors import AvidityError
 
 _STARTED = time.monotonic()
@@ -205,6 +205,7 @@ def journal(
 
 def main() -> None:
     keep_freed_memory()
+    set_up_output()
     try:
         with interruptible():
             app(prog_name="avidity")

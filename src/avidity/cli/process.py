@@ -2,6 +2,8 @@
 
 import ctypes
 import gc
+import io
+import logging
 import platform
 import signal
 import sys
@@ -17,6 +19,14 @@ def keep_freed_memory() -> None:
     if platform.libc_ver()[0] == "glibc":
         for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 1 << 30)
+
+
+def set_up_output() -> None:
+    """Labels may be in any script, whatever the locale. The decoders' warnings name no file, and so help nobody."""
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(encoding="utf-8")
+    for library in ("imagecodecs", "tifffile"):
+        logging.getLogger(library).setLevel(logging.CRITICAL)
 
 
 @contextmanager

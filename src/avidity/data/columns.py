@@ -43,7 +43,7 @@ def table_parts(table: Table, label: str | None) -> Source:
     rows: dict[Part, list[int]] = {}
     for row, part in enumerate(_parts(table, label_column)):
         rows.setdefault(part, []).append(row)
-    return {part: partial(_labelled, table, label_column, own) for part, own in rows.items()}
+    return {part: partial(_labelled, table, label_column, bool(label), own) for part, own in rows.items()}
 
 
 def _label_column(table: Table, asked: str | None) -> str:
@@ -79,9 +79,11 @@ def _parts(table: Table, label_column: str) -> list[Part]:
     return [PART_NAMES[str(cell).lower()] for cell in cells]
 
 
-def _labelled(table: Table, label_column: str, rows: Sequence[int]) -> LabelledImages:
+def _labelled(table: Table, label_column: str, is_named: bool, rows: Sequence[int]) -> LabelledImages:
     columns = {name: [cells[row] for row in rows] for name, cells in table.columns.items()}
     if "" in (labels := columns[label_column]):
         raise AvidityError(f"{table.places[rows[labels.index('')]]} has no label. Give it one, or remove it.")
     files, paths = [table.files[row] for row in rows], [table.paths[row] for row in rows]
-    return LabelledImages(FileImages(files), labels, (), paths, columns)
+    is_guess = not (is_named or is_label_heading(label_column))
+    notes = (f"The labels are taken from {label_column}.",) if is_guess else ()
+    return LabelledImages(FileImages(files), labels, notes, paths, columns)

@@ -14,6 +14,7 @@ from torch import Tensor
 
 from avidity.data.images import Canvas, Chunk, bands_convert, to_canvas
 from avidity.data.pictures import Bitmap, Picture, open_picture
+from avidity.data.resize import resize
 from avidity.errors import AvidityError
 
 # Formats that cannot be read are listed too, so that such files are named and not passed over.
@@ -64,6 +65,8 @@ class FileImages:
         return Canvas(median_low(heights), median_low(widths), mode(bands), "uint8" if can_mix else mode(dtypes))
 
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
+        as_bytes = draft and canvas.dtype == "uint8"
+
         def load(rows: range) -> Chunk:
             images, problems = {}, {}
             for row in rows:
@@ -71,8 +74,11 @@ class FileImages:
                     images[row] = _on_canvas(self.files[row].open(), canvas, draft)
                 except Exception as error:  # Decoders raise errors of every kind on a damaged file.
                     problems[row] = _problem(self.files[row], error)
-            nothing = torch.empty(0, canvas.bands, canvas.height, canvas.width)
-            return Chunk(list(images), torch.cat(list(images.values()) or [nothing]), problems)
+            stacked = torch.empty(len(images), *canvas.shape, dtype=torch.uint8 if as_bytes else torch.float32)
+            for place, image in zip(stacked.numpy(), images.values(), strict=True):
+                pixels = image[0].permute(1, 2, 0).numpy()
+                place[:] = np.rint(pixels) if as_bytes and image.is_floating_point() else pixels
+            return Chunk(list(images), stacked.permute(0, 3, 1, 2), problems)
 
         # Decoders and the resize release the interpreter's lock.
         threads, start, size = torch.get_num_threads(), 0, 1
@@ -110,6 +116,11 @@ def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> Tensor:
         bands = "is a grey or colour image" if picture.bands in (1, 3) else f"has {picture.bands} bands"
         raise ValueError(f"it {bands}, but the training images have {canvas.bands} band(s)")
     pixels = picture.decode((canvas.height, canvas.width) if draft else None)
+    if draft and picture.is_jpeg and (canvas.bands, canvas.dtype) == (3, "uint8"):
+        # The store rounds to bytes anyway, and resizing them takes a fraction of the time.
+        return resize(
+            torch.from_numpy(np.array(pixels[None], order="C")).permute(0, 3, 1, 2), canvas.height, canvas.width
+        )
     if picture.dtype == "float32" and not np.isfinite(pixels).all():
         row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
         raise ValueError(f"it has NaN or infinity at row {row}, column {column}; replace such values")

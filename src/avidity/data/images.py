@@ -57,7 +57,7 @@ class Canvas:
 class Chunk:
     rows: Sequence[int]
     images: Tensor
-    """float32 (rows, bands, height, width)"""
+    """(rows, bands, height, width) in float32 or, for a draft of an 8-bit canvas, perhaps in uint8."""
     problems: Mapping[int, str] = field(default_factory=dict)
     """Why each of the rows that are missing could not be read."""
 

@@ -33,6 +33,7 @@ class Picture:
     dtype: str
     decode: Callable[[Size | None], Bitmap]
     """Given a height and width, it may return any size that is at least that large."""
+    is_jpeg: bool = False
 
     def __post_init__(self) -> None:
         if self.height * self.width * max(self.bands, 4) > 4 * MOST_PIXELS:
@@ -60,7 +61,7 @@ def open_picture(content: bytes) -> Picture:
         turn = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "PNG" else orientation
         return _upright(np.atleast_3d(np.asarray(image if image.mode in _DEEP_MODES else _grey_or_rgb(image))), turn)
 
-    return Picture(height, width, 3, _DEEP_MODES.get(image.mode, "uint8"), decode)
+    return Picture(height, width, 3, _DEEP_MODES.get(image.mode, "uint8"), decode, image.format in ("JPEG", "MPO"))
 
 
 def stored_type(dtype: np.dtype[Any]) -> str:

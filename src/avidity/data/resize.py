@@ -5,7 +5,7 @@ from torch import Tensor
 
 
 def resize(images: Tensor, height: int, width: int) -> Tensor:
-    """Stretches float images of (batch, bands, height, width) to the size. Nothing is cropped away."""
+    """Stretches float or uint8 images of (batch, bands, height, width) to the size. Nothing is cropped away."""
     if images.shape[2:] == (height, width):
         return images
     return F.interpolate(images, (height, width), mode="bilinear", antialias=True)

@@ -96,5 +96,8 @@ def _table(path: Path, header: list[str], body: Rows) -> Table:
     for place, cell in zip(places, paths, strict=True):
         if not is_image_name(cell):
             raise AvidityError(f"{place} has '{cell}' in place of an image file's name. Correct or remove that line.")
-    files, used = [ImageFile(str(_file(path, cell))) for cell in paths], {k: v for k, v in columns.items() if any(v)}
+    files, used = (
+        [ImageFile(str(_file(path, cell))) for cell in paths],
+        {k: v for k, v in columns.items() if any(v) or k in header},
+    )
     return Table(str(path), files, [cell.replace("\\", "/") for cell in paths], places, used)

@@ -49,7 +49,9 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
     digests: list[bytes] = []
     for part in parts:
         for own_rows, chunk in _chunks(part, canvas, skipped):
-            grey = grey and bool((chunk == chunk[..., :1]).all())
+            grey = (
+                grey and np.array_equal(chunk[..., 0], chunk[..., 1]) and np.array_equal(chunk[..., 0], chunk[..., 2])
+            )
             stored = pixels[len(rows) : len(rows) + len(chunk)]
             stored[:] = chunk
             digests += (hashlib.sha256(image.data).digest() for image in stored)
@@ -76,7 +78,7 @@ def _chunks(part: Images, canvas: Canvas, skipped: Skipped) -> Iterator[tuple[Se
     for chunk in part.read(canvas, draft=True):
         skipped.add(chunk.problems)
         pixels = chunk.images.permute(0, 2, 3, 1).numpy()
-        yield chunk.rows, np.rint(pixels) if is_whole_numbers else pixels
+        yield chunk.rows, np.rint(pixels) if is_whole_numbers and chunk.images.is_floating_point() else pixels
 
 
 def _common_canvas(parts: Sequence[Images], max_side: int) -> Canvas:
