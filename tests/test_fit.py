@@ -3,6 +3,7 @@ import time
 
 import numpy as np
 import pytest
+import tifffile
 from made import answers, run_fit, save_folders, save_npz, stripes
 from sklearn.datasets import load_digits
 
@@ -119,3 +120,15 @@ def test_a_search_that_is_delivered_as_it_is_never_trains_on_the_validation_part
         data = save_npz(tmp_path / f"{name}.npz", x_train=x[:60], y_train=y[:60], x_val=x[60:], y_val=labels)
         run_fit(data, tmp_path / name, steps=30, search={"final_training": False})
     assert delivered(tmp_path / "a") == delivered(tmp_path / "b")
+
+
+def test_one_dark_float_file_is_answered_but_a_folder_on_another_scale_is_refused(tmp_path):
+    images, labels = stripes(30, bands=1)
+    run_fit(save_npz(tmp_path / "data.npz", x_train=images * 1.0, y_train=labels), tmp_path / "run", steps=1)
+    for name, scales in (("dark", [0.001, 1, 1]), ("rescaled", [0.001] * 3)):
+        (tmp_path / name).mkdir()
+        for row, scale in enumerate(scales):
+            tifffile.imwrite(tmp_path / name / f"{row}.tif", images[row, ..., 0] * np.float32(scale))
+    assert len(answers(tmp_path / "run", tmp_path / "dark")) == 3
+    with pytest.raises(AvidityError, match="Scale them"):
+        answers(tmp_path / "run", tmp_path / "rescaled")

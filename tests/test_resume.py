@@ -110,6 +110,44 @@ def test_more_budget_improves_a_finished_run_and_a_little_more_does_not_spoil_it
     assert (last.steps, last.members <= 2, RunFolder(tmp_path).journal()[-1]["round"]) == (160, True, 3)
 
 
+def test_more_budget_keeps_the_width_that_a_preset_was_scaled_to(data, tmp_path):
+    run_fit(data, tmp_path, preset="si-enas-cifar10", steps=4, si_enas={"nodes": 1})
+    go_on(tmp_path, steps=4)
+    assert {(line["round"], line["genome"]["frame"]["width"]) for line in RunFolder(tmp_path).journal()} == {
+        (1, 16),
+        (2, 16),
+    }
+
+
+def test_a_time_limit_only_pauses_a_budget_in_steps(data, tmp_path, steps):
+    steps.at = {5: interrupt}
+    with pytest.raises(KeyboardInterrupt):
+        run_fit(data, tmp_path, steps=10**6, search={"share": 0}, ensemble={"max_members": 1})
+    assert go_on(tmp_path, time_limit="2s") is None
+    assert (evaluate(tmp_path, data).images, (tmp_path / "summary.json").exists()) == (90, False)
+
+
+def test_stopping_again_at_once_keeps_the_better_model(data, tmp_path, steps):
+    steps.at = {40: interrupt, 41: interrupt}
+    with pytest.raises(KeyboardInterrupt):
+        run_fit(data, tmp_path, steps=50, search={"share": 0})
+    saved = content(tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        go_on(tmp_path)
+    assert content(tmp_path) == saved
+
+
+def test_when_every_member_runs_out_of_memory_the_search_s_best_stands_in_and_they_are_tried_again(
+    data, tmp_path, steps
+):
+    steps.at = dict.fromkeys(range(58, 100), lambda: torch.empty(1 << 60, dtype=torch.uint8))
+    with pytest.raises(AvidityError, match="do not fit"):
+        run_fit(data, tmp_path, steps=100, **STRATEGIES["auto"])
+    assert evaluate(tmp_path, data).accuracy > 0.9
+    steps.at = {}
+    assert go_on(tmp_path).steps == 100
+
+
 def test_a_run_outlives_its_place_and_its_data_and_refuses_other_data(tmp_path):
     run_fit(save_npz(tmp_path / "a.npz", x_train=X, y_train=Y), tmp_path / "run", steps=20)
     moved, run = (tmp_path / "a.npz").rename(tmp_path / "b.npz"), (tmp_path / "run").rename(tmp_path / "moved")

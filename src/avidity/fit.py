@@ -4,6 +4,7 @@ import math
 import os
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import partial
 from importlib.metadata import version
@@ -17,7 +18,7 @@ from avidity.data.training_set import TrainingSet, read_training_set
 from avidity.errors import AvidityError
 from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder, check_vacant
 from avidity.search.candidate import AnyGenome
-from avidity.search.delivery import Delivery, choose_among, describe_choice
+from avidity.search.delivery import Delivery, choose_among, describe_choice, not_clearly_worse
 from avidity.search.progress import Observer
 from avidity.search.rescue import save_best_so_far
 from avidity.search.rounds import Round
@@ -25,7 +26,7 @@ from avidity.search.strategies import STRATEGIES
 from avidity.search.trials import Trials
 from avidity.settings import Settings
 from avidity.training.budget import Budget
-from avidity.training.device import choose_hardware
+from avidity.training.device import choose_hardware, is_out_of_memory
 from avidity.workers.local import LocalWorker
 
 
@@ -116,6 +117,14 @@ def carry_out(trials: Trials, plan: Any, settings: Settings, observer: Observer,
         state = "holds the best model so far" if saved else "has no model yet"
         observer.note(f"Stopped. The run {state}. To go on: {run.resume_command}")
         raise
+    except (AvidityError, MemoryError, RuntimeError) as error:
+        trials.worker.unfinished = None
+        with suppress(AvidityError):  # The disk may be what failed.
+            if save_best_so_far(trials, settings.ensemble.max_members):
+                observer.note("The run holds the best model so far.")
+        if is_out_of_memory(error):
+            raise AvidityError(f"The device ran out of memory. Free some, then go on: {run.resume_command}") from None
+        raise
     run.write_record(MODEL, describe_choice(trials, delivery.choice))
     summary = _summarise(trials, delivery, started)
     run.finish(summary, [*delivery.choice.weights, *delivery.survivors])
@@ -151,7 +160,7 @@ def _with_earlier_members(trials: Trials, delivery: Delivery, settings: Settings
     if not earlier:
         return delivery
     members = earlier + [trials.candidates[one] for one in delivery.choice.weights]
-    choice, estimate = choose_among(trials, members, settings.ensemble.max_members)
+    choice, estimate = choose_among(trials, not_clearly_worse(trials, members), settings.ensemble.max_members)
     return replace(delivery, choice=choice, estimate=estimate)
 
 

@@ -9,6 +9,7 @@ import torch
 from torch import Tensor
 
 from avidity.data.arrays import ArrayImages
+from avidity.data.files import FileImages
 from avidity.data.folds import Indices
 from avidity.data.images import Chunk, Images, Label, check_scale
 from avidity.data.skipping import Skipped
@@ -137,11 +138,13 @@ def _poll(ensemble: Ensemble, part: Images) -> Iterator[tuple[Chunk, Tensor]]:
     if isinstance(part, ArrayImages):
         same_type = part.pixels.dtype.name == record.canvas.dtype != "float32"
         check_scale(part.origin, part.peak(), record.peak, may_be_dark=same_type)
+    elif isinstance(part, FileImages) and record.canvas.dtype == "float32":
+        check_scale("the image files", part.peak(record.canvas), record.peak, may_be_dark=False)
     for chunk in part.read(record.canvas):
         if not chunk.rows:
             yield chunk, torch.empty(len(record.members), 0, len(record.classes))
             continue
-        if not isinstance(part, ArrayImages):
-            peak = float(chunk.images.abs().max())
-            check_scale("the image files", peak, record.peak, may_be_dark=record.canvas.dtype != "float32")
+        if isinstance(part, FileImages):
+            peaks = chunk.images.abs().amax((1, 2, 3))
+            check_scale(part.name(chunk.rows[int(peaks.argmax())]), float(peaks.max()), record.peak, may_be_dark=True)
         yield chunk, torch.cat([ensemble.poll(batch.to(device)).cpu() for batch in chunk.images.split(size)], 1)

@@ -9,22 +9,23 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter
 
-from avidity.data.training_set import TrainingSet
 from avidity.errors import AvidityError
 from avidity.fit import Summary, budget_of, carry_out, manifest_of, plan_round, read_into_worker
-from avidity.runs.folder import CHECKPOINT, FOLDS, SEARCH_STATE, STORE, SUMMARY, RunFolder, weights_file
+from avidity.runs.folder import FOLDS, SEARCH_STATE, STORE, SUMMARY, RunFolder, weights_file
 from avidity.search.candidate import Candidate
 from avidity.search.population import SearchState
 from avidity.search.progress import Observer
-from avidity.search.rounds import ReplayError, Round
+from avidity.search.rounds import ReplayError, Round, last_checkpoint
+from avidity.search.starts import without_frames
 from avidity.search.strategies import STRATEGIES
 from avidity.search.trials import Trials
 from avidity.settings import Settings, resolve_settings
-from avidity.training.budget import Budget
+from avidity.training.budget import Budget, OutOfTime
 from avidity.workers.local import LocalWorker
 
 _LONGEST_STRETCH, _SHORTEST_ROUND = 2.0, 10.0
 """A stopped round takes all the time that is given, up to this multiple of what it had left or these seconds more."""
+_SECONDS_TO_STOP = 1.5
 
 
 def resume(
@@ -35,8 +36,8 @@ def resume(
     steps: int | None = None,
     data: str | None = None,
     device: str | None = None,
-) -> Summary:
-    """`data` is where the same images lie now, if they were moved."""
+) -> Summary | None:
+    """`data` is where the same images lie now. Returns None if the time ends before a budget in steps does."""
     with RunFolder.open(path).locked() as run:
         manifest, is_more = run.manifest(), time_limit is not None or steps is not None
         settings = resolve_settings(None, manifest["settings"], device=device)
@@ -44,27 +45,26 @@ def resume(
         if run.has(SUMMARY) and not is_more:
             observer.note("This run has finished. Add --time to give it more.")
             return replace(run.read_record(SUMMARY, Summary), run=str(path))
-        if not run.has(SUMMARY) and time_limit is not None and not settings.time:
-            raise AvidityError(f"{path} stopped in a budget of steps or epochs. Finish it first: {run.resume_command}")
 
         source = data or manifest["data"]
         if not data and Path(source).is_absolute() and not Path(source).exists():
             raise AvidityError(f"The run's data is no longer at {source}. Say where it is now with --data.")
         limit = budget_of(more, started) if time_limit is not None else Budget(math.inf, "steps", started)
-        worker = read_into_worker(source, settings, limit, observer)
-        resumer = _Resumer(run, _with_saved_folds(worker, run, source), source, observer, started)
+        worker = _with_saved_folds(read_into_worker(source, settings, limit, observer), run, source)
+        resumer = _Resumer(run, worker, source, observer, started)
         if not run.has(SUMMARY):
-            left = resumer.seconds_left(settings)
-            is_stretched = left is not None and limit.left() <= max(_LONGEST_STRETCH * left, left + _SHORTEST_ROUND)
-            summary = resumer.finish_round(settings, limit if is_stretched else resumer.rest_of_budget(settings, left))
-            if is_stretched or not is_more:
+            try:
+                summary = resumer.finish_round(settings, limit)
+            except OutOfTime:
+                return None
+            if not is_more or limit.left() < _SHORTEST_ROUND:
                 return summary
         return resumer.new_round(more, budget_of(more, started))
 
 
 def _with_saved_folds(worker: LocalWorker, run: RunFolder, source: str) -> LocalWorker:
     """The folds decide who has seen which labels, so they are never cut again."""
-    data: TrainingSet = worker.data
+    data = worker.data
     saved = {name: one.numpy() for name, one in run.read_tensors(FOLDS).items()} if run.has(FOLDS) else {}
     has_same_labels = np.array_equal(saved.get("labels", data.labels), data.labels)
     if not has_same_labels or run.manifest().get("data_digest", data.digest) != data.digest:
@@ -81,63 +81,58 @@ class _Resumer:
         self._run, self._worker, self._source, self._observer, self._started = run, worker, source, observer, started
         run.cut_journal()
 
-    def seconds_left(self, settings: Settings) -> float | None:
-        """As last saved. None for a budget that is not in seconds."""
-        if not settings.time:
-            return None
-        current, journal = self._round(), self._journal()
-        readings = [
-            settings.time,
-            current.budget_left,
-            *(one.budget_left for one in journal[current.first_candidate :]),
-        ]
-        left = next(reading for reading in reversed(readings) if reading is not None)
-        saved = [float(self._run.read_tensors(name)["left"]) for name in (CHECKPOINT, STORE) if self._run.has(name)]
-        return max(min([left, *saved]), 0.0)
-
-    def rest_of_budget(self, settings: Settings, left: float | None) -> Budget:
-        """Starting up again is not taken from it."""
-        return budget_of(settings, self._started) if left is None else Budget(left, "seconds", time.monotonic())
-
-    def finish_round(self, settings: Settings, budget: Budget) -> Summary:
-        manifest = self._run.manifest()
+    def finish_round(self, settings: Settings, limit: Budget) -> Summary:
+        """`limit` is this command's."""
+        manifest, current, journal = self._run.manifest(), self._round(), self._journal()
+        # Members that failed at the end get another try, since the memory may be free by now.
+        while len(journal) > current.first_candidate and journal[-1].origin == "final" and journal[-1].failure:
+            journal.pop()
+        self._run.cut_journal(len(journal))
+        if settings.time:
+            left = self._seconds_left(current, journal, settings.time)
+            takes_all = limit.left() <= max(_LONGEST_STRETCH * left, left + _SHORTEST_ROUND)
+            budget = limit if takes_all else Budget(left, "seconds", time.monotonic())
+        else:
+            budget = replace(
+                budget_of(settings, self._started), deadline=time.monotonic() + limit.left() - _SECONDS_TO_STOP
+            )
         try:
             if "round" not in manifest:
                 raise ReplayError
             plan: Any = TypeAdapter(STRATEGIES[settings.strategy].plan).validate_python(manifest["plan"])
-            trials = Trials(self._worker, self._run, budget, settings, self._round(), self._journal())
+            trials = Trials(self._worker, self._run, budget, settings, current, journal)
             return carry_out(trials, plan, settings, self._observer, self._started)
         except ReplayError:
             self._observer.note("Another release began this run, so the rest of its budget is planned afresh.")
-            return self.new_round(
-                settings, replace(budget, amount=budget.amount - budget.steps * (budget.unit == "steps"), steps=0)
-            )
+            spent = budget.steps * (budget.unit == "steps")
+            return self.new_round(settings, replace(budget, amount=budget.amount - spent, steps=0))
 
     def new_round(self, settings: Settings, budget: Budget) -> Summary:
         run, last, journal = self._run, self._round(), self._journal()
         carried = [one for one in journal if one.is_sound and run.has(weights_file(one.id))]
         state = run.read_record(SEARCH_STATE, SearchState) if run.has(SEARCH_STATE) else SearchState(0, ())
-        sources = [journal[one] for one in state.population] or [one for one in carried if one.origin == "final"]
+        genomes = [journal[one].genome for one in state.population] or [one.genome for one in carried]
         # auto sizes its networks to the new budget, and takes up those of its survivors that still suit it.
         if settings.strategy == "auto" and not last.is_from_genomes:
-            sources = []
-        starts = [
-            one.genome for index, one in enumerate(sources) if one.genome not in (s.genome for s in sources[:index])
-        ]
-        settings = settings.changed(search=settings.search.changed(keep_searching=bool(starts and state.population)))
-        new = replace(
-            last,
-            number=last.number + 1,
-            first_candidate=len(journal),
-            carried=tuple(one.id for one in carried),
-            earlier_steps=run.read_record(SUMMARY, Summary).steps
-            if run.has(SUMMARY)
-            else sum(one.steps for one in journal),
-        )
+            genomes = []
+        starts = [genome for index, genome in enumerate(genomes) if genome not in genomes[:index]]
+        values = without_frames(settings.model_dump()) if starts else settings.model_dump()
+        settings = resolve_settings(None, values, search={"keep_searching": bool(starts and state.population)})
+        steps = run.read_record(SUMMARY, Summary).steps if run.has(SUMMARY) else sum(one.steps for one in journal)
+        new = Round(last.number + 1, len(journal), tuple(one.id for one in carried), None, steps, last.is_from_genomes)
         plan, new = plan_round(self._worker, budget, settings, starts, new, self._observer)
         run.reopen(manifest_of(self._source, self._worker, settings, plan, new))
         trials = Trials(self._worker, run, budget, settings, new, journal)
         return carry_out(trials, plan, settings, self._observer, self._started)
+
+    def _seconds_left(self, current: Round, journal: list[Candidate], whole: float) -> float:
+        """By whatever was saved last. Starting up again is not taken from it."""
+        readings = [whole, current.budget_left, *(one.budget_left for one in journal[current.first_candidate :])]
+        if self._run.has(STORE) and (store := self._run.read_tensors(STORE))["candidates"] == len(journal):
+            readings.append(float(store["left"]))
+        if checkpoint := last_checkpoint(self._run, current.number, len(journal)):
+            readings.append(float(checkpoint["left"]))
+        return max(next(reading for reading in reversed(readings) if reading is not None), 0.0)
 
     def _round(self) -> Round:
         return TypeAdapter(Round).validate_python(self._run.manifest().get("round", {}))

@@ -71,7 +71,9 @@ def test_parts_are_known_by_a_word_in_their_names(tmp_path):
     assert len(read(tmp_path).labels) == 30
 
 
-@pytest.mark.parametrize("names", [("a/train", "a/test", "b/train"), ("a", "b", "test")])
+@pytest.mark.parametrize(
+    "names", [("a/train", "a/test", "b/train"), ("a", "b", "test"), ("train_images", "test_images", "test_images")]
+)
 def test_layouts_that_would_train_on_test_images_are_refused(tmp_path, names):
     with pytest.raises(AvidityError, match="meant for testing"):
         read(save_folders(tmp_path, X, Y, names))

@@ -19,7 +19,7 @@ SAVED = Path(__file__).with_name("format-1")
 X, Y = stripes(45, size=(8, 8), bands=1)
 
 
-@pytest.fixture(params=["auto", "immunes"])
+@pytest.fixture(params=["auto", "immunes", "si-enas"])
 def run(request, tmp_path):
     return shutil.copytree(SAVED / request.param, tmp_path / request.param)
 
@@ -44,4 +44,4 @@ def test_it_can_be_transferred_and_resumed(run, data, tmp_path, is_finished):
     if not is_finished:
         (run / "summary.json").unlink()
     summary = resume(run, Observer(), time.monotonic(), steps=40 if is_finished else None, data=data)
-    assert summary.steps > 60
+    assert summary.steps >= (100 if is_finished else 60)

@@ -139,7 +139,10 @@ def resume(
     load_plugins(plugin)
     with watching(_STARTED, resolve_settings(time=time).time if time else None) as observer:
         summary = resume(run, observer, _STARTED, time, steps, data, device)
-    output.print_summary(summary, as_json)
+    if summary:
+        output.print_summary(summary, as_json)
+    elif as_json:
+        output.print_json(None)
 
 
 @app.command()

@@ -43,9 +43,10 @@ def interruptible() -> Iterator[None]:
         signal.signal(number, stop)
     try:
         yield
-    finally:
-        if received:
-            sys.exit(128 + received[0])
+    except (KeyboardInterrupt, SystemExit):
+        if not received:
+            raise
+        sys.exit(128 + received[0])
 
 
 @contextmanager

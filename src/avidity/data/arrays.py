@@ -1,12 +1,13 @@
 """Images and labels that come as arrays."""
 
+import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avidity.data.images import CHUNK_ELEMENTS, Canvas, Chunk, Label, LabelledImages, bands_convert, to_canvas
+from avidity.data.images import CHUNK_ELEMENTS, Canvas, Chunk, Label, LabelledImages, Pixels, bands_convert, to_canvas
 from avidity.data.pictures import stored_type
 from avidity.errors import AvidityError
 
@@ -51,11 +52,15 @@ class ArrayImages:
                     f"{self.origin}[{start + index}] has NaN or infinity at row {row}, column {column}. "
                     "Replace such values or drop the image."
                 )
-            yield Chunk(range(start, start + len(chunk)), to_canvas(chunk, canvas))
+            yield Chunk(range(start, start + len(chunk)), to_canvas(chunk, canvas), checksums(chunk))
 
     def peak(self) -> float:
         """The largest magnitude in a sample of the images."""
         return float(np.abs(self.pixels[:: 1 + len(self) // 256].astype(np.float32)).max())
+
+
+def checksums(pixels: Pixels) -> list[int]:
+    return [zlib.crc32(image.tobytes()) for image in pixels]
 
 
 def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:

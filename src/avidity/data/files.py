@@ -1,5 +1,6 @@
 """Images that come as files: on the disk, or inside an archive or a table."""
 
+import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -29,8 +30,8 @@ class ImageFile(NamedTuple):
     load: Callable[[], bytes] | None = None
     """None where the name is a path on the disk."""
 
-    def open(self) -> Picture:
-        return open_picture(self.load() if self.load else Path(self.name).read_bytes())
+    def content(self) -> bytes:
+        return self.load() if self.load else Path(self.name).read_bytes()
 
 
 def is_image_name(name: str) -> bool:
@@ -53,7 +54,7 @@ class FileImages:
         forms: dict[ImageFile, tuple[int, int, int, str]] = {}
         for file in sample:
             try:
-                picture = file.open()
+                picture = open_picture(file.content())
                 forms[file] = picture.height, picture.width, 3 if picture.bands == 1 else picture.bands, picture.dtype
             except Exception as error:
                 problems.append(_problem(file, error))
@@ -64,21 +65,27 @@ class FileImages:
         can_mix = set(dtypes) == {"uint8", "uint16"} and all(map(_uses_sixteen_bits, deep))
         return Canvas(median_low(heights), median_low(widths), mode(bands), "uint8" if can_mix else mode(dtypes))
 
+    def peak(self, canvas: Canvas) -> float:
+        """The largest magnitude in a sample."""
+        sample = FileImages(self.files[:: 1 + len(self) // _SAMPLE]).read(canvas, draft=True)
+        return max((float(chunk.images.abs().max()) for chunk in sample if chunk.rows), default=0.0)
+
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
         as_bytes = draft and canvas.dtype == "uint8"
 
         def load(rows: range) -> Chunk:
-            images, problems = {}, {}
+            images, checksums, problems = {}, [], {}
             for row in rows:
                 try:
-                    images[row] = _on_canvas(self.files[row].open(), canvas, draft)
+                    images[row] = _on_canvas(open_picture(content := self.files[row].content()), canvas, draft)
+                    checksums.append(zlib.crc32(content))
                 except Exception as error:  # Decoders raise errors of every kind on a damaged file.
                     problems[row] = _problem(self.files[row], error)
             stacked = torch.empty(len(images), *canvas.shape, dtype=torch.uint8 if as_bytes else torch.float32)
             for place, image in zip(stacked.numpy(), images.values(), strict=True):
                 pixels = image[0].permute(1, 2, 0).numpy()
                 place[:] = np.rint(pixels) if as_bytes and image.is_floating_point() else pixels
-            return Chunk(list(images), stacked.permute(0, 3, 1, 2), problems)
+            return Chunk(list(images), stacked.permute(0, 3, 1, 2), checksums, problems)
 
         # Decoders and the resize release the interpreter's lock.
         threads, start, size = torch.get_num_threads(), 0, 1
@@ -102,7 +109,7 @@ def _problem(file: ImageFile, error: Exception) -> str:
 
 def _uses_sixteen_bits(file: ImageFile) -> bool:
     with suppress(Exception):
-        return _fills_range(file.open().decode(None))
+        return _fills_range(open_picture(file.content()).decode(None))
     return True
 
 

@@ -77,12 +77,14 @@ def folder_parts(root: Folder) -> Source:
 
 def _refuse_hidden_parts(root: Folder) -> None:
     """Reading these layouts as class folders would train on test images."""
+    outer = set(map(part_named, root.folders))
     for name, folder in root.folders.items():
-        inner = set(map(part_named, folder.folders))
+        inner = set(map(part_named, folder.folders)) | (outer if part_named(name) else set())
         if name.lower() in ("test", "testing", "val", "validation") or ("train" in inner and inner & {"val", "test"}):
             raise AvidityError(
                 f"It is unclear whether {folder.path} is a class or holds images meant for testing. "
-                "Arrange parts as train/CLASS/ and test/CLASS/ or, if it is a class, rename the folders."
+                "Arrange parts as train/CLASS/ and test/CLASS/ or, if it is a class, rename the folders. "
+                "If a CSV holds the labels, give that file as DATA."
             )
 
 
@@ -93,7 +95,7 @@ def _class_folders(root: Folder) -> LabelledImages:
         cure = f"If {tables[0]} holds the labels, give that file as DATA." if tables else f"DATA is {KINDS}."
         raise AvidityError(f"{root.path} has no class folders with images in them. {cure}")
     labels, paths, files = zip(*found, strict=True)
-    notes = []
+    notes = [f"The folders' names are taken as the labels, and {tables[0]} is not read."] if tables else []
     if empty := sorted(root.folders.keys() - set(labels)):
         notes.append(f"These folders in {root.path} have no images, and are no classes: {some(empty)}.")
     if root.images:

@@ -58,6 +58,8 @@ class Chunk:
     rows: Sequence[int]
     images: Tensor
     """(rows, bands, height, width) in float32 or, for a draft of an 8-bit canvas, perhaps in uint8."""
+    checksums: Sequence[int]
+    """Of each image as it was given, which no change to a decoder or the resize affects."""
     problems: Mapping[int, str] = field(default_factory=dict)
     """Why each of the rows that are missing could not be read."""
 

@@ -2,6 +2,7 @@
 
 import csv
 import io
+import os
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -65,7 +66,8 @@ def _lists_image(path: Path, cells: Sequence[str]) -> bool:
 
 
 def _is_image(path: Path, cell: str) -> bool:
-    return is_image_name(cell) and len(cell) < 1000 and _file(path, cell).is_file()
+    # Path.is_file raises on a name that is too long, as a whole line can be.
+    return is_image_name(cell) and os.path.isfile(_file(path, cell))  # noqa: PTH113
 
 
 def _file(path: Path, cell: str) -> Path:

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from avidity.data.arrays import ArrayImages
+from avidity.data.arrays import ArrayImages, checksums
 from avidity.data.images import Canvas, Images, Pace, Pacer, Pixels, check_scale
 from avidity.data.scratch import temporary_array
 from avidity.data.skipping import Skipped
@@ -47,8 +47,9 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
     first_row, grey = 0, canvas.bands == 3
     rows: list[int] = []
     digests: list[bytes] = []
+    sources: list[int] = []
     for part in parts:
-        for own_rows, chunk in _chunks(part, canvas, skipped):
+        for own_rows, chunk, own_checksums in _chunks(part, canvas, skipped):
             grey = (
                 grey and np.array_equal(chunk[..., 0], chunk[..., 1]) and np.array_equal(chunk[..., 0], chunk[..., 2])
             )
@@ -56,6 +57,7 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
             stored[:] = chunk
             digests += (hashlib.sha256(image.data).digest() for image in stored)
             rows += (first_row + row for row in own_rows)
+            sources += own_checksums
             pacer.reached(len(rows))
         first_row += len(part)
     pixels = pixels[: len(rows)]
@@ -63,22 +65,26 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
         pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
     numbers: dict[bytes, int] = {}
     groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
-    digest = hashlib.sha256(b"".join(digests)).hexdigest()
+    digest = hashlib.sha256(np.array(sources, "<u4").tobytes()).hexdigest()
     return ImageStore(pixels, _describe(pixels, canvas), groups, np.array(rows), skipped.problems, digest)
 
 
-def _chunks(part: Images, canvas: Canvas, skipped: Skipped) -> Iterator[tuple[Sequence[int], Pixels]]:
+def _chunks(part: Images, canvas: Canvas, skipped: Skipped) -> Iterator[tuple[Sequence[int], Pixels, Sequence[int]]]:
     is_whole_numbers = canvas.dtype != "float32"
     if is_whole_numbers and isinstance(part, ArrayImages) and part.natural_canvas() == canvas:
         # There is nothing to convert or check.
         for start in range(0, len(part), canvas.chunk_size):
             rows = slice(start, start + canvas.chunk_size)
-            yield range(len(part))[rows], part.pixels[rows]
+            yield range(len(part))[rows], part.pixels[rows], checksums(part.pixels[rows])
         return
     for chunk in part.read(canvas, draft=True):
         skipped.add(chunk.problems)
         pixels = chunk.images.permute(0, 2, 3, 1).numpy()
-        yield chunk.rows, np.rint(pixels) if is_whole_numbers and chunk.images.is_floating_point() else pixels
+        yield (
+            chunk.rows,
+            np.rint(pixels) if is_whole_numbers and chunk.images.is_floating_point() else pixels,
+            chunk.checksums,
+        )
 
 
 def _common_canvas(parts: Sequence[Images], max_side: int) -> Canvas:

@@ -34,6 +34,8 @@ class EnsembleRecord:
     members: tuple[MemberRecord, ...]
     temperature: float
     offsets: tuple[float, ...] = ()
+    stopped_at: float | None = None
+    """The accuracy of a network that stands in until the members are finished."""
 
     @property
     def calibration(self) -> Calibration:

@@ -48,7 +48,8 @@ def member_allowances(trials: Trials, count: int, observer: Observer) -> Iterato
         if index and trials.left <= closing:
             return
         observer.phase(f"Training member {index + 1} of {count}")
-        yield trials.budget.allow((trials.budget.left() - closing) / (count - index))
+        done = trials.head_start if trials.budget.unit == "seconds" else 0.0
+        yield trials.budget.allow((trials.budget.left() - closing) * (1 - done) / (count - index - done))
 
 
 def sound(finalists: Sequence[Candidate]) -> list[Candidate]:
@@ -71,6 +72,18 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
         heaviest = sorted(choice.weights, key=lambda one: (choice.weights[one], trials.candidates[one].score))[-most:]
         return choose_among(trials, [one for one in finalists if one.id in heaviest], most)
     return choice, cross_fitted_estimate(panels, trials.objective)
+
+
+def not_clearly_worse(trials: Trials, members: Sequence[Candidate]) -> list[Candidate]:
+    """Compares across folds, which `choose` does not: there a network alone in its fold always keeps its vote."""
+    fair = [one for one in members if one.scored_images and one.fold != trials.data.search_fold]
+    if not (best := max(fair, key=lambda one: one.accuracy, default=None)):
+        return list(members)
+
+    def variance(one: Candidate) -> float:
+        return one.accuracy * (1 - one.accuracy) / one.scored_images
+
+    return [one for one in members if best.accuracy - one.accuracy <= 2 * (variance(best) + variance(one)) ** 0.5]
 
 
 def describe_choice(trials: Trials, choice: Choice) -> EnsembleRecord:

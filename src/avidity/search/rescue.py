@@ -1,8 +1,12 @@
-"""Saves the best model so far, when a fit is told to stop."""
+"""Saves the best model so far, when a round ends before its time."""
 
+import math
 from dataclasses import replace
 
+import numpy as np
+
 from avidity.data.folds import stratified_order
+from avidity.ensemble.estimate import Estimate
 from avidity.ensemble.model import EnsembleRecord
 from avidity.runs.folder import MODEL, weights_file
 from avidity.search.delivery import choose_among, describe, describe_choice
@@ -15,39 +19,47 @@ _MOST_SCORED = 500
 
 
 def save_best_so_far(trials: Trials, most_members: int) -> bool:
-    """The finished members, the search's best or the network in training, whichever is right most often."""
-    run, data = trials.run, trials.data
+    """Returns whether the run has a model. Only a clearly better network displaces finished members."""
+    run, record, bar = trials.run, None, -1.0
     at_hand = [one for one in trials.candidates if one.is_sound and run.has(weights_file(one.id))]
-    finished = [one for one in at_hand if one.origin == "final"] or sorted(at_hand, key=lambda one: one.score)[-1:]
-    record, accuracy = None, -1.0
-    if finished:
-        if finished[0].origin == "final":
-            choice, estimate = choose_among(trials, finished, most_members)
-            record = describe_choice(trials, choice)
-            accuracy = (
-                estimate.accuracy if estimate else max(one.accuracy if one.scored_images else 1 for one in finished)
-            )
-        else:
-            (best,) = finished
-            voter = best.id, 1.0, best.architecture, best.views
-            record, accuracy = describe(data, [voter], trials.objective.by_prior), best.accuracy
-    if trials.worker.unfinished and (better := _if_better(trials, trials.worker.unfinished, accuracy)):
-        record = better
+    if finished := [one for one in at_hand if one.origin == "final"]:
+        choice, estimate = choose_among(trials, finished, most_members)
+        record, bar = describe_choice(trials, choice), _merit(trials, estimate) if estimate else math.inf
+        bar += 2 * math.sqrt(max(bar * (1 - bar), 0) / min(estimate.images, _MOST_SCORED)) if estimate else 0
+    else:
+        if run.has(MODEL):
+            bar = run.read_record(MODEL, EnsembleRecord).stopped_at or bar
+        if best := max(at_hand, key=lambda one: one.score, default=None):
+            votes, prior = trials.held_out(best), trials.objective.by_prior
+            merit = _merit(trials, Estimate.of(prior.apply(votes).argmax(1), trials.data.labels[trials.scored(best)]))
+            if merit > bar:
+                voter = best.id, 1.0, best.architecture, best.views
+                record, bar = replace(describe(trials.data, [voter], prior), stopped_at=merit), merit
+    if trials.worker.unfinished:
+        record = _if_better(trials, trials.worker.unfinished, bar) or record
     if record:
         run.write_record(MODEL, record)
     return run.has(MODEL)
 
 
-def _if_better(trials: Trials, unfinished: Unfinished, accuracy: float) -> EnsembleRecord | None:
+def _if_better(trials: Trials, unfinished: Unfinished, bar: float) -> EnsembleRecord | None:
     job, network = unfinished()
-    data, split = trials.data, job.split
+    data, split, objective = trials.data, job.split, trials.objective
     # Where nothing is held out, its training images at least show whether it has learned anything yet.
     rows = split.scoring if len(split.scoring) else split.training
-    rows = rows[stratified_order(data.labels[rows], data.groups[rows])[:_MOST_SCORED]]
+    rows = rows[stratified_order(data.labels[rows], np.arange(len(rows)))[:_MOST_SCORED]]
     outcome = trials.worker.examine(replace(job, split=replace(split, scoring=rows), views=job.voting_views), network)
-    votes, labels = outcome.vote(job.voting_views), data.labels[rows]
-    if not votes.isfinite().all() or (votes.argmax(1).numpy() == labels).mean() <= accuracy:
+    votes, labels = outcome.vote(job.voting_views).numpy(), data.labels[rows]
+    if not np.isfinite(votes).all():
         return None
-    calibration = trials.objective.calibrate(votes.numpy(), labels) if len(split.scoring) else trials.objective.by_prior
+    calibration = objective.calibrate(votes, labels) if len(split.scoring) else objective.by_prior
+    if (merit := _merit(trials, Estimate.of(calibration.apply(votes).argmax(1), labels))) <= bar:
+        return None
     trials.run.write_tensors(weights_file(UNFINISHED), outcome.weights)
-    return describe(data, [(UNFINISHED, 1.0, job.architecture, job.voting_views)], calibration)
+    return replace(
+        describe(data, [(UNFINISHED, 1.0, job.architecture, job.voting_views)], calibration), stopped_at=merit
+    )
+
+
+def _merit(trials: Trials, estimate: Estimate) -> float:
+    return estimate.balanced_accuracy if trials.objective.metric == "balanced-accuracy" else estimate.accuracy

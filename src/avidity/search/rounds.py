@@ -29,6 +29,11 @@ class ReplayError(Exception):
     """The strategy asks for another candidate than the journal holds, as it may after an upgrade."""
 
 
+def last_checkpoint(run: RunFolder, round_number: int, candidate: int) -> Snapshot | None:
+    saved = run.read_tensors(CHECKPOINT) if run.has(CHECKPOINT) else None
+    return saved if saved and saved["owner"].tolist() == [round_number, candidate] else None
+
+
 class CandidateCheckpoints:
     """The state of the candidate in training, saved every few seconds."""
 
@@ -37,11 +42,10 @@ class CandidateCheckpoints:
         self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS[0]
 
     def last(self) -> Snapshot | None:
-        saved = self._run.read_tensors(CHECKPOINT) if self._run.has(CHECKPOINT) else None
-        return saved if saved and saved["owner"].equal(self._owner) else None
+        return last_checkpoint(self._run, *self._owner.tolist())
 
     def is_due(self) -> bool:
-        return time.monotonic() >= self._due
+        return time.monotonic() >= min(self._due, self._budget.deadline)
 
     def save(self, snapshot: Snapshot) -> None:
         started, (shortest, longest) = time.monotonic(), _SECONDS_BETWEEN_CHECKPOINTS
@@ -49,3 +53,4 @@ class CandidateCheckpoints:
             CHECKPOINT, snapshot | {"owner": self._owner, "left": torch.tensor(self._budget.left())}
         )
         self._due = started + min(max((time.monotonic() - started) / _CHECKPOINT_SHARE, shortest), longest)
+        self._budget.mind_deadline()

@@ -53,12 +53,16 @@ def starts_from_run(path: Path, stage: int | None = None) -> Starts:
         if stage not in stages:
             raise AvidityError(f"{path} has no stage {stage}. Choose from {', '.join(map(str, stages))}.")
         members = population = genomes([stages[stage]])
-    # The genomes hold the width and resolution that were really used.
-    tables = {
+    settings = without_frames(settings)
+    return Starts(members, population, {name: settings[name] for name in ("strategy", "immunes", "si_enas")})
+
+
+def without_frames(settings: dict[str, Any]) -> dict[str, Any]:
+    """For going on from a run's genomes, which hold the width and resolution that were really used."""
+    return settings | {
         "immunes": settings["immunes"] | dict.fromkeys(("stem_width", "resolution")),
         "si_enas": settings.get("si_enas", {}) | dict.fromkeys(("width", "resolution", "stem_stride")),
     }
-    return Starts(members, population, {"strategy": settings["strategy"], **tables})
 
 
 def starts_from_file(path: Path) -> Starts:

@@ -22,7 +22,7 @@ from avidity.nets.graph import unchanged_weights
 from avidity.runs.folder import CHECKPOINT, SEARCH_STATE, RunFolder, held_out_file, weights_file
 from avidity.search.candidate import AnyGenome, Candidate, Origin
 from avidity.search.population import SearchState
-from avidity.search.rounds import CandidateCheckpoints, ReplayError, Round
+from avidity.search.rounds import CandidateCheckpoints, ReplayError, Round, last_checkpoint
 from avidity.settings import Settings
 from avidity.spaces.augmentation import VIEWS, View
 from avidity.spaces.graph import Graph
@@ -57,8 +57,10 @@ class Trials:
         return self.budget.left() if self._reading is None else self._reading
 
     @property
-    def is_replaying(self) -> bool:
-        return bool(self._to_replay)
+    def head_start(self) -> float:
+        """The share of its training that the next candidate had behind it when the round was stopped."""
+        saved = last_checkpoint(self.run, self.round.number, len(self.candidates))
+        return float(saved["progress"][1]) if saved else 0.0
 
     @property
     def forebears(self) -> list[Candidate]:
@@ -111,6 +113,7 @@ class Trials:
             if (self._to_replay[0].origin, self._to_replay[0].architecture) != (origin, job.architecture):
                 raise ReplayError
             return self._accept(self._to_replay.popleft())
+        self.budget.mind_deadline()
         outcome = produce()
         line = replace(line, failure=outcome.failure) if outcome.failure else self._judge(line, job, outcome, scorer)
         line = replace(
@@ -165,6 +168,10 @@ class Trials:
         """Its vote on the images that it was scored on."""
         views = self.held_out_by_view(candidate)
         return np.mean([views[view] for view in candidate.views], axis=0)
+
+    def scored(self, candidate: Candidate) -> Indices:
+        """The rows of those images."""
+        return self.run.read_tensors(held_out_file(candidate.id))["rows"].numpy()
 
     def held_out_by_view(self, candidate: Candidate) -> dict[View, Probabilities]:
         stored = self.run.read_tensors(held_out_file(candidate.id))

@@ -12,6 +12,10 @@ Amount = Annotated[float, BeforeValidator(lambda value: math.inf if value is Non
 """It may be infinite, which JSON holds as null."""
 
 
+class OutOfTime(KeyboardInterrupt):
+    """A budget's deadline has passed."""
+
+
 @dataclass(frozen=True)
 class Allowance:
     """What one spell of training may spend."""
@@ -32,6 +36,12 @@ class Budget:
     started: float
     """On time.monotonic's scale."""
     steps: int = 0
+    deadline: float = math.inf
+    """When to stop as if interrupted, whatever is left."""
+
+    def mind_deadline(self) -> None:
+        if math.isfinite(self.deadline) and time.monotonic() > self.deadline:
+            raise OutOfTime
 
     def allow(self, amount: float) -> Allowance:
         is_count = self.unit == "steps" and math.isfinite(amount)

@@ -90,7 +90,7 @@ def _snapshot(taken: int, done: float, step: TrainingStep, batches: Batches, har
     place = {"progress": torch.tensor([taken, done], dtype=torch.double), "queue": batches.queue}
     return (
         place
-        | {"random": hardware.random_state()}
+        | {f"random {hardware.device.type}": hardware.random_state()}
         | nest(network=step.network.state_dict(), optimiser=step.optimiser.state)
     )
 
@@ -101,6 +101,7 @@ def _restore(
     step.network.load_state_dict(unnest(saved, "network"))
     step.optimiser.load(unnest(saved, "optimiser"))
     batches.queue = saved["queue"].to(hardware.device)
-    hardware.set_random_state(saved["random"])
+    if (state := saved.get(f"random {hardware.device.type}")) is not None:
+        hardware.set_random_state(state)
     taken, done = saved["progress"].tolist()
     return int(taken), done

@@ -76,6 +76,7 @@ class TrainingHabitat:
         allowance, started, done = self._allowance(), time.monotonic(), 0.0
         for taken, rows in enumerate(Batches(self._rows, self._recipe.batch_size), 1):
             yield MiniBatch(rows, self._recipe.rate_factor(self._progress(done)))
+            self._trials.budget.mind_deadline()
             if allowance.unit == "seconds":
                 self._worker.hardware.wait()
             spent = taken if allowance.unit == "steps" else time.monotonic() - started

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field, replace
 from random import Random
 
 from avidity.data.training_set import Split, TrainingSet
+from avidity.errors import AvidityError
 from avidity.nets.build import cost_of
 from avidity.search.papers import Changes, changes_between, final_split, inner_split, pad_and_crop
 from avidity.search.si_enas.evolution import initial_population
@@ -16,7 +17,7 @@ from avidity.spaces.cells import CellGenome, Cells, Frame, Stack, decode_cells
 from avidity.training.budget import Amount, Budget
 from avidity.training.loop import steps_per_epoch
 from avidity.training.recipe import Recipe
-from avidity.workers.local import LocalWorker
+from avidity.workers.local import TOO_LARGE, LocalWorker
 
 _PAPER_WIDTH = 32
 _WIDTHS, _RESOLUTION, _SMALLEST_STRIDED = (16, 24, 32, 48, 64), 32, 24
@@ -137,10 +138,13 @@ def _largest_worthwhile(
         return images_deserved(cost_of(stack).work) / batch * price <= budget.left()
 
     best, *larger = (_typical(samples, frame, worker.data) for frame in ladder)
+    if not worker.has_room_for(best, batch):
+        raise AvidityError(TOO_LARGE)
     price = measure(best)
     for stack in larger:
         # A larger network is no faster, so one that fails at the last price need not be timed.
-        if not (worker.cache.can_hold(stack.input) and fits(stack, price) and fits(stack, dearer := measure(stack))):
+        has_room = worker.cache.can_hold(stack.input) and worker.has_room_for(stack, batch)
+        if not (has_room and fits(stack, price) and fits(stack, dearer := measure(stack))):
             break
         best, price = stack, dearer
     return best.frame, price
