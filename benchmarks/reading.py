@@ -80,7 +80,9 @@ def measure(*arguments: object) -> tuple[bytes, float, float]:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("photos", type=Path)
-    parser.add_argument("--cases", nargs="+", default=["10000:500x375", "100000:500x375", "100:4000x3000"])
+    parser.add_argument(
+        "--cases", nargs="+", default=["10000:500x375", "100000:500x375", "1000:1024x768", "100:4000x3000"]
+    )
     args = parser.parse_args()
 
     rows = []

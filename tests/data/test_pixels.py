@@ -1,3 +1,5 @@
+from itertools import product
+
 import imagecodecs
 import numpy as np
 import pytest
@@ -31,7 +33,7 @@ def test_the_store_is_mapped_and_keeps_bands_and_type(tmp_path, dtype, scale):
     images, labels = stripes(30, size=(9, 9), bands=13)
     images = images.astype(dtype) * np.dtype(dtype).type(scale)
     pixels = read(save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)).store.pixels
-    assert isinstance(pixels.base.base, np.memmap)
+    assert isinstance(pixels.base, np.memmap)
     assert pixels.dtype == dtype
     assert np.array_equal(pixels, images)
 
@@ -179,7 +181,7 @@ def test_a_huge_image_is_resized_in_strips_to_the_same_values(tmp_path, monkeypa
 
 
 def test_decoding_jpegs_at_reduced_size_for_training_costs_no_accuracy(tmp_path):
-    digits, accuracies = load_digits(), {}
+    digits, accuracies = load_digits(), {"jpg": 0, "png": 0}
     for row, (image, label) in enumerate(zip(digits.images[:900], digits.target, strict=False)):
         photo = Image.fromarray((image * 15).astype(np.uint8)).resize((100, 100), Image.Resampling.BICUBIC)
         for kind in ["new"] if row % 3 else ["jpg", "png"]:
@@ -189,9 +191,10 @@ def test_decoding_jpegs_at_reduced_size_for_training_costs_no_accuracy(tmp_path)
             # The PNG has the JPEG's exact pixels, but cannot be decoded at reduced size.
             (Image.open(str(path).replace("png", "jpg")) if kind == "png" else photo).save(path)
     labels = [int(path.parent.name) for path in sorted(tmp_path.glob("new/*/*"))]
-    for kind in ("jpg", "png"):
-        run_fit(tmp_path / kind, tmp_path / f"run-{kind}", steps=200, data={"max_side": 12}, search={"share": 0})
-        accuracies[kind] = np.mean(answers(tmp_path / f"run-{kind}", tmp_path / "new").argmax(1) == labels)
+    for kind, seed in product(("jpg", "png"), range(3)):
+        run = tmp_path / f"run-{kind}-{seed}"
+        run_fit(tmp_path / kind, run, steps=150, seed=seed, data={"max_side": 12}, search={"share": 0})
+        accuracies[kind] += np.mean(answers(run, tmp_path / "new").argmax(1) == labels) / 3
     assert accuracies["jpg"] > max(accuracies["png"] - 0.015, 0.9)
 
 

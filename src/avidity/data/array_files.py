@@ -1,6 +1,7 @@
 """Arrays on the disk: .npy, .npz and IDX."""
 
 import gzip
+import math
 import re
 import zipfile
 from dataclasses import replace
@@ -15,7 +16,7 @@ from avidity.data.arrays import ArrayImages, labelled_arrays
 from avidity.data.folders import is_clutter
 from avidity.data.images import Canvas, LabelledImages, Pace, Pacer, reading
 from avidity.data.parts import PART_NAMES, Source
-from avidity.data.scratch import temporary_array
+from avidity.data.scratch import Spool
 from avidity.errors import AvidityError
 
 _IDX_IMAGES = re.compile(r"(?:.*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz)?")
@@ -82,12 +83,14 @@ def _unpack(archive: zipfile.ZipFile, name: str, pace: Pace) -> NDArray[Any]:
         shape, is_fortran, dtype = read_header(member)
         if dtype.hasobject:
             raise ValueError("it holds Python objects")
-        array = temporary_array(shape[::-1] if is_fortran else shape, dtype)
-        content, pacer = array.reshape(-1).view(np.uint8), Pacer(pace, array.nbytes)
-        for start in range(0, len(content), _PIECE_BYTES):
-            piece = content[start : start + _PIECE_BYTES]
-            piece[:] = np.frombuffer(member.read(len(piece)), np.uint8, len(piece))
-            pacer.reached(start + len(piece))
+        size = archive.getinfo(name).file_size
+        if math.prod(shape) * dtype.itemsize > size - member.tell():
+            raise EOFError("it ends too soon")
+        spool, pacer = Spool(size), Pacer(pace, size)
+        while piece := member.read(_PIECE_BYTES):
+            spool.add(piece)
+            pacer.reached(member.tell())
+    array = spool.as_array(shape[::-1] if is_fortran else shape, dtype)
     return array.T if is_fortran else array
 
 

@@ -23,6 +23,8 @@ _SUFFIXES = "avif bmp btf dcm gif heic heif jfif jp2 jpe jpeg jpg jxl pbm pgm pn
 _IMAGE_ENDINGS = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 _SAMPLE, _LARGEST_CHUNK = 32, 32
 _FOURTEEN_BITS = 2**14
+_DRAFT_MARGIN = 1.5
+"""A draft hardly larger than the canvas comes out sharper than what prediction sees."""
 
 
 class ImageFile(NamedTuple):
@@ -122,7 +124,8 @@ def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> Tensor:
     if not bands_convert(picture.bands, canvas):
         bands = "is a grey or colour image" if picture.bands in (1, 3) else f"has {picture.bands} bands"
         raise ValueError(f"it {bands}, but the training images have {canvas.bands} band(s)")
-    pixels = picture.decode((canvas.height, canvas.width) if draft else None)
+    least = round(_DRAFT_MARGIN * canvas.height), round(_DRAFT_MARGIN * canvas.width)
+    pixels = picture.decode(least if draft else None)
     if draft and picture.is_jpeg and (canvas.bands, canvas.dtype) == (3, "uint8"):
         # The store rounds to bytes anyway, and resizing them takes a fraction of the time.
         return resize(

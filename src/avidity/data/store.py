@@ -1,6 +1,7 @@
 """The training images, decoded once into a memory-mapped file."""
 
 import hashlib
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 
@@ -9,7 +10,7 @@ from numpy.typing import NDArray
 
 from avidity.data.arrays import ArrayImages, checksums
 from avidity.data.images import Canvas, Images, Pace, Pacer, Pixels, check_scale
-from avidity.data.scratch import temporary_array
+from avidity.data.scratch import Spool
 from avidity.data.skipping import Skipped
 
 _STATISTICS_ELEMENTS = 1 << 22
@@ -43,7 +44,8 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
     """Brings the parts, end to end, to the first one's canvas. `max_side` bounds the sides' geometric mean."""
     canvas = _common_canvas(parts, max_side)
     total = sum(map(len, parts))
-    pixels, skipped, pacer = temporary_array((total, *canvas.shape), canvas.dtype), Skipped(total), Pacer(pace, total)
+    spool = Spool(total * math.prod(canvas.shape) * np.dtype(canvas.dtype).itemsize)
+    skipped, pacer = Skipped(total), Pacer(pace, total)
     first_row, grey = 0, canvas.bands == 3
     rows: list[int] = []
     digests: list[bytes] = []
@@ -53,14 +55,14 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
             grey = (
                 grey and np.array_equal(chunk[..., 0], chunk[..., 1]) and np.array_equal(chunk[..., 0], chunk[..., 2])
             )
-            stored = pixels[len(rows) : len(rows) + len(chunk)]
-            stored[:] = chunk
+            stored = np.ascontiguousarray(chunk, canvas.dtype)
+            spool.add(stored.ravel().data)
             digests += (hashlib.sha256(image.data).digest() for image in stored)
             rows += (first_row + row for row in own_rows)
             sources += own_checksums
             pacer.reached(len(rows))
         first_row += len(part)
-    pixels = pixels[: len(rows)]
+    pixels = spool.as_array((len(rows), *canvas.shape), canvas.dtype)
     if grey:
         pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
     numbers: dict[bytes, int] = {}

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from avidity.data.images import as_tensor
-from avidity.data.scratch import temporary_array
+from avidity.data.scratch import Spool
 from avidity.data.store import ImageStore
 from avidity.nets.preprocess import Preprocess
 from avidity.spaces.shapes import Shape
@@ -39,12 +39,15 @@ class ImageCache:
         pixels, size = self._store.pixels[:count], self._store.format.canvas.chunk_size
         preprocess = Preprocess(shape, self._store.format.mean, self._store.format.std).to(self._device)
         whole = len(pixels), shape.channels, shape.height, shape.width
+        chunks = (preprocess(as_tensor(pixels[at : at + size]).to(self._device)) for at in range(0, len(pixels), size))
         if count is None and self._device.type == "cpu" and not self.can_hold(shape):
-            copy = torch.from_numpy(temporary_array(whole, "float16"))
-        else:
-            copy = torch.empty(whole, dtype=torch.half, device=self._device)
-        for start in range(0, len(pixels), size):
-            copy[start : start + size] = preprocess(as_tensor(pixels[start : start + size]).to(self._device))
+            spool = Spool(self._bytes(shape))
+            for chunk in chunks:
+                spool.add(chunk.half().numpy().tobytes())
+            return torch.from_numpy(spool.as_array(whole, "float16"))
+        copy = torch.empty(whole, dtype=torch.half, device=self._device)
+        for place, chunk in zip(copy.split(size), chunks, strict=True):
+            place.copy_(chunk)
         return copy
 
     def seconds_to_fill(self) -> float:
