@@ -69,6 +69,7 @@ def test_a_missing_file_is_left_out_even_in_the_first_row(folder):
         ({"encoding": "utf-16"}, "Save it as CSV UTF-8"),
         ({"line": "{path},{label}\n"}, "Line 3 .* more cells than its header"),
         ({"bottom": "my images/0.PNG,\n"}, "Line 14 .* has no label"),
+        ({"bottom": 'my images/0.PNG,"a\nmy images/1.PNG,b\n'}, "quote .* is not closed"),
         ({"bottom": "Total,12\n"}, "Line 14 .* has 'Total' in place of an image"),
         ({"top": "path;sort;site\n", "line": "{path};{label};a\n"}, "--label: sort, site"),
         ({"top": "path;label;split\n", "line": "{path};{label};{row}\n"}, "Line 2 .* Write train, val or test"),

@@ -21,9 +21,8 @@ def parquet_parts(root: Path, shards: Sequence[Path], label: str | None, pace: P
     """A shard's part is in its name or its folder's: data/train-00000-of-00002.parquet, or train/0000.parquet."""
     named: dict[Part | None, list[Path]] = {}
     for shard in shards:
-        named.setdefault(
-            part_named(shard.stem) or (part_named(shard.parent.name) if shard != root else None), []
-        ).append(shard)
+        folder = shard.parent.name if shard != root else ""
+        named.setdefault(part_named(shard.stem) or part_named(folder), []).append(shard)
     if None in named and len(named) > 1:
         raise AvidityError(f"It is unclear which part {named[None][0]} is. Put train, validation or test in its name.")
     if twice := next((own for own in named.values() if len({shard.parent for shard in own}) > 1), None):

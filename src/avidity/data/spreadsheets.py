@@ -3,6 +3,7 @@
 import csv
 import io
 import os
+import re
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from avidity.data.images import reading
 from avidity.errors import AvidityError, some
 
 _DELIMITERS = ",;\t|"
+_IMAGE_ROW = re.compile(r"\n.*\.(jpe?g|png|tiff?|bmp|webp)\b", re.IGNORECASE)
 
 Rows = dict[int, list[str]]
 """Cells by line number, without the blank rows."""
@@ -36,7 +38,7 @@ def read_spreadsheet(path: Path) -> Table:
     body = {line: cells for line, cells in rows.items() if line >= first}
     above = [line for line in rows if line < first]
     # A row whose file is missing is still a row.
-    while above and len(rows[above[-1]]) > 1 and any(map(is_image_name, rows[above[-1]])):
+    while above and any(map(is_image_name, rows[above[-1]])):
         body = {above[-1]: rows[above.pop()]} | body
     widest = max(map(len, body.values()))
     header = rows[above[-1]] if above and sum(map(bool, rows[above[-1]])) >= min(2, widest) else []
@@ -76,9 +78,10 @@ def _file(path: Path, cell: str) -> Path:
 
 def _table(path: Path, header: list[str], body: Rows) -> Table:
     width = max(len(header), *map(len, body.values()))
-    usual = len(header) or min(map(len, body.values()))
     for line, cells in body.items():
-        if header and len(cells) > usual:
+        if any("\n" in cell and _IMAGE_ROW.search(cell) for cell in cells):
+            raise AvidityError(f"A quote in {path} is not closed, and joins several rows up to line {line}. Close it.")
+        if header and len(cells) > len(header):
             raise AvidityError(
                 f"Line {line} of {path} has more cells than its header. Put quotes around a cell that holds the "
                 "separator, or give every column a heading."

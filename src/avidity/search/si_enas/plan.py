@@ -51,51 +51,58 @@ class Plan:
 
 
 def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: Sequence[CellGenome]) -> Plan:
-    data, asked = worker.data, settings.si_enas
     share = _SEARCH_SHARE if settings.search.share is None else settings.search.share
     share = (share * (not starts or settings.search.keep_searching)) if settings.search.final_training else 1.0
-    frame = _frame(asked, data, starts)
-    members = min(asked.final.members, asked.population) if share or not starts else len(starts)
-    asked = _framed(asked, frame).changed(final=asked.final.changed(members=members))
-    if starts:
-        asked = asked.changed(nodes=len(starts[0].cells[0].inputs) // 2)
-    samples = [start.cells for start in starts] or initial_population((), asked.changed(population=7), Random(0))
-
-    def plan(used: SiEnasSettings, frame: Frame, search: float, scoring: float, epochs: float, batch: int) -> Plan:
-        recipes = _recipes(used, settings, data, frame, epochs, settings.training.batch_size or batch)
-        return Plan(used, tuple(start.cells for start in starts), frame, search, scoring, *recipes)
-
-    if math.isinf(budget.amount):
-        whole = plan(asked, frame, math.inf if share else 0, 0, asked.final.epochs, asked.batch_size)
-        price = worker.seconds_per_step(_typical(samples, frame, data), whole.search_recipe, eager=True)
-        return replace(whole, estimated_seconds=price * _unscaled_steps(asked, data, share))
-
-    batch = min(asked.batch_size, _SEARCH_BATCH)
-    frame, price = _largest_worthwhile([frame] if starts else _ladder(frame, settings), samples, worker, budget, batch)
-    used, total, images = _framed(asked, frame), max(budget.left(), price), len(data.labels)
-    if share:
-        used = _scale_search(used.changed(batch_size=batch), data, share * total / price)
-    epochs = (1 - share) * total / price * batch / images
-    if share < 1 and (share or not starts):
-        members = min(members, max(round(epochs / _MEMBER_EPOCHS), 1))
-    members = min(members, settings.ensemble.max_members, used.population if share else members)
-    used, epochs = used.changed(final=used.final.changed(members=members)), epochs / members
-    by_clock = budget.unit == "seconds"
-    final_batch = batch_size_for(epochs * images, images) if by_clock and used.recipe == "fast" else used.batch_size
-    scoring = price * _scoring_steps(used, used.validation_share * images) * by_clock
-    # Where no final training follows, the survivors must still be cut out and scored.
-    search = share * total - (share == 1) * by_clock * min(
-        _SECONDS_TO_CLOSE + members * (8 * price + scoring / 4), total / 2
-    )
-    scaled = changes_between(asked, used) | {"final.epochs": (asked.final.epochs, round(epochs, 1))}
-    return replace(
-        plan(used, frame, search, scoring, epochs or total / price * batch / images, final_batch), scaled=scaled
-    )
+    plan = _unscaled(worker.data, settings, starts, share)
+    samples = plan.starts or initial_population((), plan.settings.changed(population=7), Random(0))
+    if math.isfinite(budget.amount):
+        return _scaled(plan, samples, worker, budget, settings, share)
+    price = worker.seconds_per_step(_typical(samples, plan.frame, worker.data), plan.search_recipe, eager=True)
+    return replace(plan, estimated_seconds=price * _unscaled_steps(plan.settings, worker.data, share))
 
 
 def search_split(data: TrainingSet, settings: SiEnasSettings) -> Split:
     """Section V-B: validation images for the fitness, and all the others to train on."""
     return inner_split(data, final_split(data, settings.hold_out), settings.validation_share, 1.0)
+
+
+def _unscaled(data: TrainingSet, settings: Settings, starts: Sequence[CellGenome], share: float) -> Plan:
+    asked, frame = settings.si_enas, _frame(settings.si_enas, data, starts)
+    members = len(starts) if starts and not share else min(asked.final.members, asked.population)
+    nodes = len(starts[0].cells[0].inputs) // 2 if starts else asked.nodes
+    used = _framed(asked, frame).changed(nodes=nodes, final=asked.final.changed(members=members))
+    recipes = _recipes(used, settings, data, frame, asked.final.epochs, asked.batch_size)
+    return Plan(used, tuple(start.cells for start in starts), frame, math.inf if share else 0, 0, *recipes)
+
+
+def _scaled(
+    plan: Plan, samples: Sequence[Cells], worker: LocalWorker, budget: Budget, settings: Settings, share: float
+) -> Plan:
+    data, asked, by_clock = worker.data, plan.settings, budget.unit == "seconds"
+    batch, images = min(asked.batch_size, _SEARCH_BATCH), len(data.labels)
+    ladder = [plan.frame] if plan.starts else _ladder(plan.frame, settings)
+    frame, price = _largest_worthwhile(ladder, samples, worker, budget, batch)
+    used, total = _framed(asked, frame), max(budget.left(), price)
+    if share:
+        used = _scale_search(used.changed(batch_size=batch), data, share * total / price)
+    search, scoring = share * total, price * _scoring_steps(used, used.validation_share * images) * by_clock
+
+    members = min(asked.final.members, settings.ensemble.max_members, used.population if share else asked.final.members)
+    epochs = ((1 - share) or 1) * total / price * batch / images
+    if share == 1:
+        # The survivors must still be cut out and scored.
+        search -= by_clock * min(_SECONDS_TO_CLOSE + members * (8 * price + scoring / 4), total / 2)
+    else:
+        is_transfer = plan.starts and not share
+        members = members if is_transfer else min(members, max(round(epochs / _MEMBER_EPOCHS), 1))
+        epochs /= members
+    used = used.changed(final=used.final.changed(members=members))
+    final_batch = batch_size_for(epochs * images, images) if by_clock and used.recipe == "fast" else used.batch_size
+    scaled = changes_between(asked, used) | (
+        {"final.epochs": (asked.final.epochs, round(epochs, 1))} if share < 1 else {}
+    )
+    recipes = _recipes(used, settings, data, frame, epochs, final_batch)
+    return Plan(used, plan.starts, frame, search, scoring, *recipes, scaled)
 
 
 def _frame(asked: SiEnasSettings, data: TrainingSet, starts: Sequence[CellGenome]) -> Frame:
@@ -183,6 +190,7 @@ def _recipes(
 ) -> tuple[Recipe, Recipe]:
     """For the search, and for final training."""
     symmetry: Symmetry = "mirror" if used.flip else "none"
+    final_batch = settings.training.batch_size or final_batch
     if used.recipe == "fast":
         images = len(data.labels)
         rate = settings.training.learning_rate or muon_rate_for(images)
