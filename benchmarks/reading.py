@@ -58,7 +58,9 @@ def read(reader: str, folder: str) -> None:
 
         started = time.perf_counter()
         images = ImageFolder(folder, v2.Compose([v2.Resize((111, 148)), v2.PILToTensor()]))
-        for _ in torch.utils.data.DataLoader(images, batch_size=64, num_workers=torch.get_num_threads()):
+        for _ in torch.utils.data.DataLoader(
+            images, batch_size=min(64, len(images) // 10), num_workers=torch.get_num_threads()
+        ):
             pass
     print(json.dumps(time.perf_counter() - started))
 
