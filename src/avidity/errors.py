@@ -8,4 +8,6 @@ class AvidityError(Exception):
 
 
 def some(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(names[:most]) + (f" and {len(names) - most} more" if len(names) > most else "")
+    return ", ".join(f"'{name}'" if "," in name else name for name in names[:most]) + (
+        f" and {len(names) - most} more" if len(names) > most else ""
+    )

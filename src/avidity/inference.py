@@ -1,6 +1,7 @@
 """Applies a run's model to new images: predict and evaluate."""
 
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,15 +12,17 @@ from torch import Tensor
 from avidity.data.arrays import ArrayImages
 from avidity.data.files import FileImages
 from avidity.data.folds import Indices
+from avidity.data.groups import group_names
 from avidity.data.images import Chunk, Images, Label, check_scale
 from avidity.data.skipping import Skipped
 from avidity.data.sources import open_inputs, open_source
-from avidity.data.training_set import number_labels
+from avidity.data.training_set import DataRecord, number_labels
 from avidity.ensemble.calibration import Probabilities, expected_calibration_error, losses
 from avidity.ensemble.estimate import Estimate, recalls
 from avidity.ensemble.model import Ensemble, EnsembleRecord, load_ensemble
+from avidity.errors import AvidityError
 from avidity.nets.build import cost_of
-from avidity.runs.folder import RunFolder
+from avidity.runs.folder import DATA, RunFolder
 from avidity.settings import DataSettings
 from avidity.training.device import choose_device
 
@@ -60,6 +63,9 @@ class Evaluation:
     images: int
     part: str
     """Which images were used: test or all."""
+    seen_images: int
+    """How many of them the run was fitted on."""
+    seen_groups: int
     classes: tuple[ClassResult, ...]
     members: tuple[MemberResult, ...]
     skipped: Sequence[str]
@@ -75,6 +81,8 @@ class Answers:
     probabilities: Probabilities
     member_labels: Indices
     """(members, images)"""
+    seen_images: int
+    seen_groups: int
     skipped: Sequence[str]
 
 
@@ -91,18 +99,27 @@ def answer(run: Path, data: str, device: str = "auto", label: str | None = None)
     """On the data's test part, or on all of the data if it has none. `label` names a table's column of labels."""
     folder = RunFolder.open(run)
     ensemble = load_ensemble(folder).to(choose_device(device))
-    source = open_source(data, DataSettings(label=label or folder.manifest()["settings"]["data"].get("label")))
+    settings = DataSettings.model_validate(folder.manifest()["settings"]["data"])
+    source = open_source(data, settings.changed(label=label or settings.label))
+    fitted = folder.read_record(DATA, DataRecord) if folder.has(DATA) else None
+    known, seen = set(fitted.checksums if fitted else ()), 0
     parts = [source["test"]()] if "test" in source else [load() for load in source.values()]
     numbered = [number_labels(part.labels, ensemble.record.classes, data) for part in parts]
     skipped, labels, combined, by_member = Skipped(sum(map(len, numbered))), [], [], []
     for part, numbers in zip(parts, numbered, strict=True):
         for chunk, votes in _poll(ensemble, part.images):
             skipped.add(chunk.problems)
+            seen += sum(checksum in known for checksum in chunk.checksums)
             labels.append(numbers[list(chunk.rows)])
             combined.append(ensemble.combine(votes).numpy())
             by_member.append(votes.argmax(2).numpy())
     answers = np.concatenate(labels), np.concatenate(combined), np.concatenate(by_member, 1)
-    return Answers(ensemble.record, "test" if "test" in source else "all", *answers, skipped.problems)
+    groups: set[str] = set()
+    if fitted and settings.group:
+        with suppress(AvidityError):  # Other data need not have the groups.
+            groups = {name for part in parts for name in group_names(part, settings.group)}.intersection(fitted.groups)
+    used = "test" if "test" in source else "all"
+    return Answers(ensemble.record, used, *answers, seen, len(groups), skipped.problems)
 
 
 def evaluate(run: Path, data: str, device: str = "auto", label: str | None = None) -> Evaluation:
@@ -120,6 +137,8 @@ def measure(answers: Answers) -> Evaluation:
         at_chance=overall.at_chance,
         images=len(labels),
         part=answers.part,
+        seen_images=answers.seen_images,
+        seen_groups=answers.seen_groups,
         classes=tuple(ClassResult(answers.ensemble.classes[c], int(n), float(recall)) for c, n, recall in by_class),
         members=tuple(
             MemberResult(member.candidate, member.weight, float(np.mean(given == labels)))

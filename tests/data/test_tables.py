@@ -70,6 +70,9 @@ def test_a_missing_file_is_left_out_even_in_the_first_row(folder):
         ({"line": "{path},{label}\n"}, "Line 3 .* more cells than its header"),
         ({"bottom": "my images/0.PNG,\n"}, "Line 14 .* has no label"),
         ({"bottom": 'my images/0.PNG,"a\nmy images/1.PNG,b\n'}, "quote .* is not closed"),
+        ({"bottom": "my images/0.PNG,#N/A\n"}, "Line 14 .* has no label"),
+        ({"bottom": "my images/0.PNG,007.0\n"}, "Line 14 .* Write them alike"),
+        ({"line": "{path},0.{row}\n"}, "a label of its own"),
         ({"bottom": "Total,12\n"}, "Line 14 .* has 'Total' in place of an image"),
         ({"top": "path;sort;site\n", "line": "{path};{label};a\n"}, "--label: sort, site"),
         ({"top": "path;label;split\n", "line": "{path};{label};{row}\n"}, "Line 2 .* Write train, val or test"),
@@ -93,6 +96,13 @@ def test_evaluate_remembers_the_label_column_and_predict_needs_none(folder):
     run_fit(path, folder / "run", steps=30, data={"label": "Sort"})
     assert [one.label for one in evaluate(folder / "run", str(path)).classes] == NAMES
     assert answers(folder / "run", table(folder, "", "{path}\n")).argmax(1).tolist() == Y.tolist()
+
+
+def test_evaluate_counts_the_images_and_groups_that_fit_was_given(folder):
+    path = table(folder, "path;label;split\n", "{path};{label};{part}\n", "my images/0.PNG;007;test\n")
+    run_fit(path, folder / "run", steps=1, data={"group": r"/(\d)"})
+    evaluation = evaluate(folder / "run", str(path))
+    assert (evaluation.images, evaluation.seen_images, evaluation.seen_groups) == (4, 1, 2)
 
 
 def write_shard(path, rows, labels=Y, names=NAMES):

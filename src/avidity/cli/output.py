@@ -10,6 +10,8 @@ from collections.abc import Iterable
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
+from avidity.errors import some
+
 if TYPE_CHECKING:
     from avidity.fit import Summary
     from avidity.inference import Evaluation, Predictions
@@ -47,8 +49,9 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
         print_json(asdict(summary))
         return
+    names = printable(some([str(name) for name in summary.classes]))
     skipped = f", and left out {summary.skipped_images:,} that cannot be read" * bool(summary.skipped_images)
-    print(f"Read {summary.images:,} images of {len(summary.classes)} classes{skipped}.")
+    print(f"Read {summary.images:,} images of {len(summary.classes)} classes ({names}){skipped}.")
     print(
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
         f"from {summary.candidates} candidate(s) in {summary.seconds:.0f}s on {summary.device}."
@@ -98,6 +101,9 @@ def print_predictions(chunks: Iterable[Predictions], proba: bool, as_json: bool)
 
 def print_evaluation(evaluation: Evaluation, as_json: bool) -> None:
     _print_problems(evaluation.skipped)
+    for count, kind in ((evaluation.seen_images, "image(s)"), (evaluation.seen_groups, "group(s)")):
+        if count:
+            print(f"Note: {count:,} {kind} here were also given to fit, which flatters the figures.", file=sys.stderr)
     if as_json:
         print_json(asdict(evaluation))
         return

@@ -1,13 +1,22 @@
 """Images and labels that come as arrays."""
 
-import zlib
 from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from avidity.data.images import CHUNK_ELEMENTS, Canvas, Chunk, Label, LabelledImages, Pixels, bands_convert, to_canvas
+from avidity.data.images import (
+    CHUNK_ELEMENTS,
+    Canvas,
+    Chunk,
+    Label,
+    LabelledImages,
+    Pixels,
+    bands_convert,
+    checksum,
+    to_canvas,
+)
 from avidity.data.pictures import stored_type
 from avidity.errors import AvidityError
 
@@ -60,7 +69,7 @@ class ArrayImages:
 
 
 def checksums(pixels: Pixels) -> list[int]:
-    return [zlib.crc32(image.tobytes()) for image in pixels]
+    return [checksum(image.tobytes()) for image in pixels]
 
 
 def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:

@@ -11,6 +11,7 @@ from avidity.data.parts import PART_NAMES, Part, Source
 from avidity.errors import AvidityError, some
 
 _LABEL_HEADINGS = ("label", "labels", "class", "classes", "classname", "classlabel", "category", "target", "y")
+_FORMULA_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
 _PART_HEADINGS = ("split", "subset", "partition")
 
 
@@ -81,8 +82,13 @@ def _parts(table: Table, label_column: str) -> list[Part]:
 
 def _labelled(table: Table, label_column: str, is_named: bool, rows: Sequence[int]) -> LabelledImages:
     columns = {name: [cells[row] for row in rows] for name, cells in table.columns.items()}
-    if "" in (labels := columns[label_column]):
-        raise AvidityError(f"{table.places[rows[labels.index('')]]} has no label. Give it one, or remove it.")
+    labels = columns[label_column]
+    distinct = set(labels)
+    for row, label in zip(rows, labels, strict=True):
+        if label == "" or label in _FORMULA_ERRORS:
+            raise AvidityError(f"{table.places[row]} has no label. Give it one, or remove it.")
+        if isinstance(label, str) and label.endswith(".0") and label[:-2] in distinct:
+            raise AvidityError(f"{table.places[row]} has the label {label}, and others {label[:-2]}. Write them alike.")
     files, paths = [table.files[row] for row in rows], [table.paths[row] for row in rows]
     is_guess = not (is_named or is_label_heading(label_column))
     notes = (f"The labels are taken from {label_column}.",) if is_guess else ()

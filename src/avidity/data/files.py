@@ -1,6 +1,5 @@
 """Images that come as files: on the disk, or inside an archive or a table."""
 
-import zlib
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -13,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avidity.data.images import Canvas, Chunk, bands_convert, to_canvas
+from avidity.data.images import Canvas, Chunk, bands_convert, checksum, to_canvas
 from avidity.data.pictures import Bitmap, Picture, open_picture
 from avidity.data.resize import resize
 from avidity.errors import AvidityError
@@ -80,7 +79,7 @@ class FileImages:
             for row in rows:
                 try:
                     images[row] = _on_canvas(open_picture(content := self.files[row].content()), canvas, draft)
-                    checksums.append(zlib.crc32(content))
+                    checksums.append(checksum(content))
                 except Exception as error:  # Decoders raise errors of every kind on a damaged file.
                     problems[row] = _problem(self.files[row], error)
             stacked = torch.empty(len(images), *canvas.shape, dtype=torch.uint8 if as_bytes else torch.float32)

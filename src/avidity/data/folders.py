@@ -93,6 +93,7 @@ def _class_folders(root: Folder) -> LabelledImages:
     tables = [name for name in sorted(root.others) if name.lower().endswith((".csv", ".tsv"))]
     if not found or (tables and len({label for label, _, _ in found}) == 1):
         cure = f"If {tables[0]} holds the labels, give that file as DATA." if tables else f"DATA is {KINDS}."
+        cure = "If it is one class, give the folder above it." if root.images and not tables else cure
         raise AvidityError(f"{root.path} has no class folders with images in them. {cure}")
     labels, paths, files = zip(*found, strict=True)
     notes = [f"The folders' names are taken as the labels, and {tables[0]} is not read."] if tables else []

@@ -1,6 +1,7 @@
 """What every source of images offers."""
 
 import csv
+import hashlib
 import lzma
 import tarfile
 import time
@@ -96,6 +97,11 @@ class Pacer:
     def reached(self, done: float) -> None:
         if done and (elapsed := time.monotonic() - self._started) > _SECONDS_TO_JUDGE_PACE:
             self._pace(elapsed / done * (self._total - done))
+
+
+def checksum(content: bytes) -> int:
+    """Of 48 bits, which JSON holds exactly."""
+    return int.from_bytes(hashlib.sha256(content).digest()[:6])
 
 
 def unhurried(seconds: float) -> None:

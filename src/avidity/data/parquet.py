@@ -71,7 +71,9 @@ def read_parquet(shards: Sequence[Path], pace: Pace) -> Table:
                     if content is None and path:
                         files.append(ImageFile(str(shard.parent / path)))
                     else:
-                        files.append(ImageFile(places[-1], spool.add(content or b"")))
+                        files.append(
+                            ImageFile(f"{places[-1]}/{path}" if path else places[-1], spool.add(content or b""))
+                        )
                 for name in plain:
                     columns.setdefault(name, []).extend(
                         _label(cell, names.get(name)) for cell in batch[name].to_pylist()

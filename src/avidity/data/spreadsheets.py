@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from pathlib import Path
 
-from avidity.data.columns import Table, is_label_heading
+from avidity.data.columns import Table, heading_key, is_label_heading
 from avidity.data.files import ImageFile, is_image_name
 from avidity.data.images import reading
 from avidity.errors import AvidityError, some
@@ -95,8 +95,9 @@ def _table(path: Path, header: list[str], body: Rows) -> Table:
         for name, cells in columns.items()
         if any(_is_image(path, cell) for cell in cells[:: 1 + len(cells) // 200])
     ]
+    found = [name for name in found if heading_key(name) == "image"] or found
     if len(found) != 1:
-        raise AvidityError(f"{path} needs exactly one column of image files, and has {some(found) or 'none'}.")
+        raise AvidityError(f"{path} needs one column of image files, and has {some(found) or 'none'}. Call it image.")
     paths, places = columns.pop(found[0]), [f"Line {line} of {path}" for line in body]
     for place, cell in zip(places, paths, strict=True):
         if not is_image_name(cell):

@@ -37,7 +37,7 @@ class ImageStore:
     """Each image's place among all that were given."""
     problems: Sequence[str]
     """Why the others could not be read."""
-    digest: str
+    checksums: Sequence[int]
 
 
 def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStore:
@@ -67,8 +67,7 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
         pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
     numbers: dict[bytes, int] = {}
     groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
-    digest = hashlib.sha256(np.array(sources, "<u4").tobytes()).hexdigest()
-    return ImageStore(pixels, _describe(pixels, canvas), groups, np.array(rows), skipped.problems, digest)
+    return ImageStore(pixels, _describe(pixels, canvas), groups, np.array(rows), skipped.problems, sources)
 
 
 def _chunks(part: Images, canvas: Canvas, skipped: Skipped) -> Iterator[tuple[Sequence[int], Pixels, Sequence[int]]]:

@@ -17,6 +17,7 @@ from avidity.errors import AvidityError, some
 from avidity.settings import Settings
 
 _SMALLEST_USEFUL_VALIDATION_PART = 30
+_LIKE_BLANKS = ("na", "n/a", "nan", "null", "?")
 _LOPSIDED, _MOST_LISTED = 5, 10
 _MOST_SCORED = 5000
 """More would narrow the estimate little, and take time from training."""
@@ -42,6 +43,9 @@ class DataRecord:
     conflicts: list[list[int]]
     """The rows of identical images whose labels differ."""
     notes: list[str]
+    checksums: Sequence[int]
+    groups: list[str]
+    """The distinct ones, by --group."""
 
 
 @dataclass(frozen=True)
@@ -58,7 +62,7 @@ class TrainingSet:
     @property
     def digest(self) -> str:
         """Changes with any pixel, label or group, but not with where the files lie."""
-        content = [self.store.digest, [str(name) for name in self.classes], self.has_validation_part]
+        content = [self.store.checksums, [str(name) for name in self.classes], self.has_validation_part]
         return hashlib.sha256(ascii(content).encode() + self.labels.tobytes() + self.groups.tobytes()).hexdigest()
 
     @property
@@ -126,7 +130,7 @@ def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
     notes += _notes_on_classes(classes, counts, settings.metric) + _first(store.problems, "Left out. ")
     listed = [" = ".join(f"{names[row]} ({classes[labels[row]]})" for row in rows[:4]) for rows in disputed]
     notes += _first(listed, "Identical images have different labels: ")
-    record = DataRecord(names, store.problems, disputed, notes)
+    record = DataRecord(names, store.problems, disputed, notes, store.checksums, sorted(set(named_groups)))
     return TrainingSet(store, classes, labels, groups, folds, bool(validation.any()), record)
 
 
@@ -152,6 +156,11 @@ def _classes(data: str, train: LabelledImages) -> tuple[Label, ...]:
     classes = tuple({_spelling(label): label for label in distinct}.values())
     if len(classes) < 2:
         raise AvidityError(f"{data} has only one class, '{classes[0]}'. A classifier needs images of two or more.")
+    if len(classes) == len(train.labels):
+        raise AvidityError(
+            f"Each of the {len(classes):,} images in {data} has a label of its own. Add more images of each class, or "
+            "look whether the labels are really names or measurements."
+        )
     if len(classes) > MOST_CLASSES:
         raise AvidityError(
             f"{data} has {len(classes):,} classes, and the most is {MOST_CLASSES:,}. "
@@ -169,6 +178,8 @@ def _notes_on_classes(classes: Sequence[Label], counts: Indices, metric: str) ->
             f"The classes have from {counts.min():,} to {counts.max():,} images. If the rare ones matter as much as "
             "the others, add --metric balanced-accuracy."
         )
+    if blanks := [str(name) for name, key in zip(classes, folded, strict=True) if key in _LIKE_BLANKS]:
+        notes.append(f"These are taken as classes: {some(blanks)}. If they mean no label, remove their images.")
     # Where many differ in case, as with letters, it is meant.
     if 0 < len(folded) - len(set(folded)) <= 3:
         alike = [str(name) for name, key in zip(classes, folded, strict=True) if folded.count(key) > 1]
