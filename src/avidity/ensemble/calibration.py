@@ -68,7 +68,9 @@ def fit_calibration(
         slopes = [float((errors * logs).sum()), float(errors.sum(0) @ direction) + stiffness * amount]
         return float(-(truth * calibrated).sum()) + stiffness * amount**2 / 2, slopes
 
-    sharpness, amount = minimize(loss_and_slopes, [1.0, 0.0], jac=True, bounds=[_SHARPNESS, (None, None)], tol=1e-6).x
+    # L-BFGS-B would wake SciPy's BLAS threads, which then fight PyTorch's for the cores and take fifty times as long.
+    bounds = [_SHARPNESS, (None, None)]
+    sharpness, amount = minimize(loss_and_slopes, [1.0, 0.0], jac=True, method="TNC", bounds=bounds, tol=1e-8).x
     found = offsets + amount * tilt
     return Calibration(float(1 / sharpness), tuple(found.tolist()) if found.any() else ())
 
