@@ -166,7 +166,7 @@ def _with_earlier_members(trials: Trials, delivery: Delivery, settings: Settings
 
 def _summarise(trials: Trials, delivery: Delivery, started: float) -> Summary:
     estimate, members, data = delivery.estimate, delivery.choice.weights, trials.data
-    last_of_round = {one.round: one.generation for one in trials.candidates if one.origin not in ("probe", "final")}
+    last_of_round = {one.round: one.generation for one in trials.candidates if one.is_from_search}
     return Summary(
         run=str(trials.run.path),
         expected_accuracy=estimate.accuracy if estimate else None,

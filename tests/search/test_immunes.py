@@ -15,13 +15,6 @@ from avidity.settings import resolve_settings
 
 
 @pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    x, y = stripes(210, size=(8, 8), bands=1)
-    path = tmp_path_factory.mktemp("data") / "data.npz"
-    return save_npz(path, x_train=x[:150], y_train=y[:150], x_test=x[150:], y_test=y[150:])
-
-
-@pytest.fixture(scope="module")
 def other_data(tmp_path_factory):
     x, y = stripes(90, size=(10, 14), bands=3)
     return save_npz(tmp_path_factory.mktemp("data") / "other.npz", x_train=x[y < 2], y_train=y[y < 2])

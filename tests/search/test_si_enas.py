@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from made import fit_with_notes, save_npz, stripes
+from made import fit_with_notes
 
 from avidity.errors import AvidityError
 from avidity.inference import evaluate
@@ -11,13 +11,6 @@ from avidity.search.starts import starts_from_file, starts_from_run
 from avidity.settings import resolve_settings
 
 SMALL = {"width": 4, "nodes": 2, "population": 4, "generations": 4, "batch_size": 16}
-
-
-@pytest.fixture(scope="module")
-def data(tmp_path_factory):
-    x, y = stripes(210, size=(8, 8), bands=1)
-    path = tmp_path_factory.mktemp("data") / "data.npz"
-    return save_npz(path, x_train=x[:150], y_train=y[:150], x_test=x[150:], y_test=y[150:])
 
 
 @pytest.fixture(scope="module")

@@ -51,7 +51,7 @@ class FileImages:
 
     def natural_canvas(self) -> Canvas:
         """The typical form of a sample. Any file might be in colour; the store drops colour if none is."""
-        sample, problems = self.files[:: 1 + len(self) // _SAMPLE], []
+        sample, problems = self._sample(), []
         forms: dict[ImageFile, tuple[int, int, int, str]] = {}
         for file in sample:
             try:
@@ -68,7 +68,7 @@ class FileImages:
 
     def peak(self, canvas: Canvas) -> float:
         """The largest magnitude in a sample."""
-        sample = FileImages(self.files[:: 1 + len(self) // _SAMPLE]).read(canvas, draft=True)
+        sample = FileImages(self._sample()).read(canvas, draft=True)
         return max((float(chunk.images.abs().max()) for chunk in sample if chunk.rows), default=0.0)
 
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
@@ -101,6 +101,9 @@ class FileImages:
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
+
+    def _sample(self) -> list[ImageFile]:
+        return self.files[:: 1 + len(self) // _SAMPLE]
 
 
 def _problem(file: ImageFile, error: Exception) -> str:

@@ -44,5 +44,9 @@ class Candidate:
     recipe: Recipe
 
     @property
+    def is_from_search(self) -> bool:
+        return self.origin not in ("probe", "final")
+
+    @property
     def is_sound(self) -> bool:
         return not (self.diverged or self.failure)

@@ -41,14 +41,13 @@ def member_allowances(trials: Trials, count: int, observer: Observer) -> Iterato
     """Equal shares of what is left when each member starts. There is always a first."""
     voters = count + len(trials.round.carried)
     probabilities = voters * len(trials.data.split(0).scoring) * len(trials.data.classes)
-    closing = (_SECONDS_TO_CLOSE + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities) * (
-        trials.budget.unit == "seconds"
-    )
+    by_clock = trials.budget.unit == "seconds"
+    closing = _SECONDS_TO_CLOSE + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities if by_clock else 0.0
     for index in range(count):
         if index and trials.left <= closing:
             return
         observer.phase(f"Training member {index + 1} of {count}")
-        done = trials.head_start if trials.budget.unit == "seconds" else 0.0
+        done = trials.head_start if by_clock else 0.0
         yield trials.budget.allow((trials.budget.left() - closing) * (1 - done) / (count - index - done))
 
 
@@ -104,12 +103,11 @@ def describe(data: TrainingSet, voters: Sequence[Voter], calibration: Calibratio
 
 
 def _panels(trials: Trials, finalists: Sequence[Candidate]) -> list[Panel]:
-    steered = {one.fold for one in trials.candidates if one.origin not in ("probe", "final")} & {
-        trials.data.search_fold
-    }
+    has_steered = any(one.is_from_search and one.fold == trials.data.search_fold for one in trials.candidates)
     panels = []
     for fold in dict.fromkeys(finalist.fold for finalist in finalists):
         peers = [finalist for finalist in finalists if finalist.fold == fold]
         predictions, rows = np.stack([trials.held_out(peer) for peer in peers]), trials.data.split(fold).scoring
-        panels.append(Panel(tuple(peer.id for peer in peers), predictions, trials.data.labels[rows], fold in steered))
+        steered = has_steered and fold == trials.data.search_fold
+        panels.append(Panel(tuple(peer.id for peer in peers), predictions, trials.data.labels[rows], steered))
     return panels
