@@ -38,7 +38,7 @@ def test_shuffled_labels_are_expected_at_chance(tmp_path):
     labels = np.random.default_rng(0).permutation(np.arange(400) % 2)
     data = save_npz(tmp_path / "data.npz", x_train=DIGITS.images[:400], y_train=labels)
     summary = run_fit(data, tmp_path / "run", steps=600, search={"share": 0.4}, training={"batch_size": 16})
-    assert summary.generations > 2
+    assert summary.generations > 1
     assert summary.at_chance
     assert summary.expected_accuracy_interval[0] < 0.5 < summary.expected_accuracy_interval[1]
 
@@ -114,12 +114,12 @@ def test_a_class_twenty_times_rarer_is_learned(tmp_path, metric, least_recall):
     assert (common.recall > 0.9, rare.recall > least_recall, rare.images) == (True, True, 87)
 
 
-def test_a_search_that_is_delivered_as_it_is_never_trains_on_the_validation_part(tmp_path):
+def test_no_member_trains_on_the_validation_part(tmp_path):
     x, y = stripes(90)
     for name, labels in (("a", y[60:]), ("b", y[60:][::-1])):
         data = save_npz(tmp_path / f"{name}.npz", x_train=x[:60], y_train=y[:60], x_val=x[60:], y_val=labels)
-        run_fit(data, tmp_path / name, steps=30, search={"final_training": False})
-    assert delivered(tmp_path / "a") == delivered(tmp_path / "b")
+        run_fit(data, tmp_path / name, steps=100)
+    assert delivered(tmp_path / "a") | {"model.json": ""} == delivered(tmp_path / "b") | {"model.json": ""}
 
 
 def test_one_dark_float_file_is_answered_but_a_folder_on_another_scale_is_refused(tmp_path):

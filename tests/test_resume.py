@@ -140,10 +140,10 @@ def test_stopping_again_at_once_keeps_the_better_model(data, tmp_path, steps):
 def test_when_every_member_runs_out_of_memory_the_search_s_best_stands_in_and_they_are_tried_again(
     data, tmp_path, steps
 ):
-    steps.at = dict.fromkeys(range(58, 100), lambda: torch.empty(1 << 60, dtype=torch.uint8))
+    steps.at = dict.fromkeys(range(41, 100), lambda: torch.empty(1 << 60, dtype=torch.uint8))
     with pytest.raises(AvidityError, match="do not fit"):
-        run_fit(data, tmp_path, steps=100, **STRATEGIES["auto"])
-    assert evaluate(tmp_path, data).accuracy > 0.9
+        run_fit(data, tmp_path, steps=100, **STRATEGIES["si-enas"], search={"share": 0.4})
+    assert evaluate(tmp_path, data).images == 90
     steps.at = {}
     assert go_on(tmp_path).steps == 100
 

@@ -18,7 +18,7 @@ from avidity.data.training_set import TrainingSet, read_training_set
 from avidity.errors import AvidityError
 from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder, check_vacant
 from avidity.search.candidate import AnyGenome
-from avidity.search.delivery import Delivery, choose_among, describe_choice, not_clearly_worse
+from avidity.search.delivery import Delivery, choose_among, describe_choice
 from avidity.search.progress import Observer
 from avidity.search.rescue import save_best_so_far
 from avidity.search.rounds import Round
@@ -156,11 +156,11 @@ def _save_data(run: RunFolder, data: TrainingSet) -> None:
 
 def _with_earlier_members(trials: Trials, delivery: Delivery, settings: Settings) -> Delivery:
     """They stay as long as they add something, so more time does not lose a good model."""
-    earlier = [trials.candidates[one] for one in trials.round.carried if trials.candidates[one].origin == "final"]
+    earlier = [trials.candidates[one] for one in trials.round.carried if trials.candidates[one].may_vote]
     if not earlier:
         return delivery
     members = earlier + [trials.candidates[one] for one in delivery.choice.weights]
-    choice, estimate = choose_among(trials, not_clearly_worse(trials, members), settings.ensemble.max_members)
+    choice, estimate = choose_among(trials, members, settings.ensemble.max_members)
     return replace(delivery, choice=choice, estimate=estimate)
 
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -159,11 +159,13 @@ def _poll(ensemble: Ensemble, part: Images) -> Iterator[tuple[Chunk, Tensor]]:
         check_scale(part.origin, part.peak(), record.peak, may_be_dark=same_type)
     elif isinstance(part, FileImages) and record.canvas.dtype == "float32":
         check_scale("the image files", part.peak(record.canvas), record.peak, may_be_dark=False)
-    for chunk in part.read(record.canvas):
+    canvases = [record.canvas, *[replace(record.canvas, is_mosaic=True)] * record.has_tiles]
+    for chunk, *mosaics in zip(*map(part.read, canvases), strict=True):
         if not chunk.rows:
             yield chunk, torch.empty(len(record.members), 0, len(record.classes))
             continue
         if isinstance(part, FileImages):
             peaks = chunk.images.abs().amax((1, 2, 3))
             check_scale(part.name(chunk.rows[int(peaks.argmax())]), float(peaks.max()), record.peak, may_be_dark=True)
-        yield chunk, torch.cat([ensemble.poll(batch.to(device)).cpu() for batch in chunk.images.split(size)], 1)
+        batches = zip(*(form.images.to(device).split(size) for form in (chunk, *mosaics)), strict=True)
+        yield chunk, torch.cat([ensemble.poll(*batch).cpu() for batch in batches], 1)

@@ -3,7 +3,7 @@
 docs/research.md has examples.
 """
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Generator, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from random import Random
 from typing import Any
@@ -12,7 +12,7 @@ from torch import nn
 
 from avidity.errors import AvidityError
 from avidity.nets.operations import BUILDERS
-from avidity.search.immunes.arena import Arena, Birth, Space
+from avidity.search.immunes.arena import Arena, Birth, Child, Space
 from avidity.search.immunes.baselines import ALGORITHMS
 from avidity.search.population import Individual, SearchState
 from avidity.settings import ImmunesSettings, resolve_settings
@@ -66,7 +66,10 @@ class _FunctionArena(Arena):
         self._score = score
         self.history: list[Evaluated] = []
 
-    def score(self, genome: Any, birth: Birth, parent: Individual | None) -> Evaluated:
+    def score(self, birth: Birth, brood: Iterable[Child]) -> Generator[Evaluated, None, None]:
+        return (self._evaluated(genome, birth, parent) for genome, parent in brood)
+
+    def _evaluated(self, genome: Any, birth: Birth, parent: Individual | None) -> Evaluated:
         if not 0 <= (score := float(self._score(genome))) <= 1:
             raise AvidityError(f"The scoring function gave {score}. Scores set the mutation rate; scale them to 0..1.")
         self.history.append(

@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-from pydantic import TypeAdapter
+from pydantic import TypeAdapter, ValidationError
 
 from avidity.errors import AvidityError
 from avidity.fit import Summary, budget_of, carry_out, manifest_of, plan_round, read_into_worker
@@ -76,6 +76,13 @@ def _with_saved_folds(worker: LocalWorker, run: RunFolder, source: str) -> Local
     return worker
 
 
+def _saved_plan(settings: Settings, manifest: dict[str, Any]) -> Any:
+    try:
+        return TypeAdapter(STRATEGIES[settings.strategy].plan).validate_python(manifest["plan"])
+    except ValidationError:
+        raise ReplayError from None
+
+
 class _Resumer:
     def __init__(self, run: RunFolder, worker: LocalWorker, source: str, observer: Observer, started: float) -> None:
         self._run, self._worker, self._source, self._observer, self._started = run, worker, source, observer, started
@@ -84,8 +91,8 @@ class _Resumer:
     def finish_round(self, settings: Settings, limit: Budget) -> Summary:
         """`limit` is this command's."""
         manifest, current, journal = self._run.manifest(), self._round(), self._journal()
-        # Members that failed at the end get another try, since the memory may be free by now.
-        while len(journal) > current.first_candidate and journal[-1].origin == "final" and journal[-1].failure:
+        # Candidates that failed at the end get another try, since the memory may be free by now.
+        while len(journal) > current.first_candidate and journal[-1].failure:
             journal.pop()
         self._run.cut_journal(len(journal))
         if settings.time:
@@ -99,12 +106,12 @@ class _Resumer:
         try:
             if "round" not in manifest:
                 raise ReplayError
-            plan: Any = TypeAdapter(STRATEGIES[settings.strategy].plan).validate_python(manifest["plan"])
+            plan = _saved_plan(settings, manifest)
             trials = Trials(self._worker, self._run, budget, settings, current, journal)
             return carry_out(trials, plan, settings, self._observer, self._started)
         except ReplayError:
             self._observer.note("Another release began this run, so the rest of its budget is planned afresh.")
-            spent = budget.steps * (budget.unit == "steps")
+            spent = sum(one.steps for one in journal[current.first_candidate :]) * (budget.unit == "steps")
             return self.new_round(settings, replace(budget, amount=budget.amount - spent, steps=0))
 
     def new_round(self, settings: Settings, budget: Budget) -> Summary:

@@ -49,10 +49,33 @@ class SearchSettings(_Section):
     share: float | None = Field(None, ge=0, le=0.9)
     population: int | None = Field(None, ge=1)
     clones: int = Field(1, ge=1)
-    newcomers: int = Field(1, ge=0)
+    newcomers: int = Field(0, ge=0)
+    method: Literal["clonal", "random"] = "clonal"
+    inherit: bool = True
     rho: float = Field(1.5, ge=0)
     final_training: bool = True
     keep_searching: bool = False
+
+
+class AugmentationSettings(_Section):
+    """True requires a kind, False forbids it, and None leaves it to the data."""
+
+    mirror: bool | None = None
+    upend: bool | None = None
+    turn: bool | None = None
+    shift: bool | None = None
+    rotation: bool | None = None
+    zoom: bool | None = None
+    warp: bool | None = None
+    colour: bool | None = None
+    cutout: bool | None = None
+    mixing: bool | None = None
+
+    @model_validator(mode="after")
+    def _turns_include_flips(self) -> Self:
+        if self.turn and False in (self.mirror, self.upend):
+            raise ValueError("turn includes both flips, so neither mirror nor upend can be false")
+        return self
 
 
 class TrainingSettings(_Section):
@@ -62,7 +85,7 @@ class TrainingSettings(_Section):
 
 
 class EnsembleSettings(_Section):
-    max_members: int = Field(10, ge=1)
+    max_members: int = Field(12, ge=1)
 
 
 class PartialTrainingSettings(_Section):
@@ -168,6 +191,7 @@ class Settings(_Section):
     metric: Metric = "accuracy"
     data: DataSettings = DataSettings()
     search: SearchSettings = SearchSettings()
+    augmentation: AugmentationSettings = AugmentationSettings()
     training: TrainingSettings = TrainingSettings()
     ensemble: EnsembleSettings = EnsembleSettings()
     immunes: ImmunesSettings = ImmunesSettings()
@@ -187,6 +211,8 @@ class Settings(_Section):
             raise ValueError(f"[immunes] and its presets do not apply to {self.strategy}; add --strategy immunes")
         if self.strategy != "si-enas" and self.si_enas != SiEnasSettings():
             raise ValueError(f"[si_enas] and its presets do not apply to {self.strategy}; add --strategy si-enas")
+        if self.strategy != "auto" and self.augmentation != AugmentationSettings():
+            raise ValueError(f"[augmentation] applies only to auto; {self.strategy} has its own setting, flip")
         if self.strategy in IMMUNES_STRATEGIES and self.search.share == 0:
             raise ValueError(f"{self.strategy} has no network to train without a search; raise search.share")
         return self

@@ -32,14 +32,14 @@ def test_a_validation_part_is_a_fold_less_its_copies_of_training_images(tmp_path
     x, y = stripes(100)
     data = read(save_npz(tmp_path / "d.npz", x_train=x[:60], y_train=y[:60], x_val=x[55:], y_val=y[55:]))
     assert data.has_validation_part
-    assert (len(data.split(data.search_fold).scoring), data.search_fold) == (12, 1)
+    assert (len(data.split(0).training), data.fold_count) == (65, 1)
     assert data.split(0).scoring.tolist() == list(range(65, 105))
 
 
 def test_a_tiny_validation_part_joins_training(tmp_path):
     x, y = stripes(66)
     data = read(save_npz(tmp_path / "d.npz", x_train=x[:60], y_train=y[:60], x_val=x[60:], y_val=y[60:]))
-    assert (data.has_validation_part, data.search_fold, len(data.labels)) == (False, 4, 66)
+    assert (data.has_validation_part, data.fold_count, len(data.labels)) == (False, 5, 66)
     assert "joins training" in data.record.notes[0]
 
 
@@ -66,7 +66,7 @@ def patients(tmp_path):
 def test_a_group_stays_in_one_fold(patients, source, group):
     assert folds_per_group(read(patients / source), np.arange(60) // 6) > 1
     data = read(patients / source, data={"group": group})
-    assert (folds_per_group(data, np.arange(60) // 6), data.search_fold) == (1, 4)
+    assert (folds_per_group(data, np.arange(60) // 6), data.fold_count) == (1, 5)
 
 
 def test_folders_inside_classes_get_a_hint_that_works(patients):

@@ -6,7 +6,7 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
 from avidity.ensemble.calibration import expected_calibration_error, losses
 from avidity.ensemble.estimate import Estimate
 from avidity.ensemble.objective import Objective
-from avidity.ensemble.selection import Panel, choose, cross_fitted_estimate, greedy_counts
+from avidity.ensemble.selection import Ballot, Panel, choose, greedy_counts
 
 
 def even(classes=4, metric="accuracy"):
@@ -20,10 +20,48 @@ def noisy_judges(skills, images=400, seed=0):
     return Panel(tuple(range(len(skills))), softmax(logits, axis=2).astype(np.float32), labels)
 
 
+def verdict_of(panels, objective, families=None):
+    """Each panel on images of its own."""
+    starts = np.cumsum([0, *(len(panel.labels) for panel in panels)])
+    ballots = [
+        Ballot(100 * fold + one, families[one] if families else "", np.arange(*starts[fold : fold + 2]), votes)
+        for fold, panel in enumerate(panels)
+        for one, votes in enumerate(panel.predictions)
+    ]
+    return choose(ballots, np.concatenate([panel.labels for panel in panels]), objective)
+
+
+def weights_of(panels, objective):
+    return verdict_of(panels, objective)[0].families[0].weights
+
+
+def test_a_fold_whose_only_network_is_useless_gets_no_vote():
+    assert weights_of([noisy_judges([1.5]), noisy_judges([0], seed=1), noisy_judges([1.5], seed=2)], even()).keys() == {
+        0,
+        200,
+    }
+
+
+def test_families_are_brought_to_one_temperature_and_a_useless_one_is_left_out():
+    panel = noisy_judges([1.5, 1.5, 0])
+    panel.predictions[1] = softmax(4 * np.log(panel.predictions[1]), axis=1)
+    timid, bold = verdict_of([panel], even(), families="abc")[0].families
+    assert (timid.share, bold.share) == (0.5, 0.5)
+    assert bold.temperature / timid.temperature == pytest.approx(4, rel=0.2)
+
+
+def test_a_family_that_held_out_few_images_does_not_shrink_the_estimate():
+    panel = noisy_judges([1.5, 1.5])
+    ballots = [
+        Ballot(0, "a", np.arange(400), panel.predictions[0]),
+        Ballot(1, "b", np.arange(80), panel.predictions[1, :80]),
+    ]
+    verdict, estimate = choose(ballots, panel.labels, even())
+    assert (len(verdict.families), estimate.images) == (2, 400)
+
+
 def test_good_members_share_the_vote_and_a_useless_one_gets_none():
-    choice = choose([noisy_judges([1.5, 0, 1.5, 1.5])], even())
-    assert choice.weights.keys() == {0, 2, 3}
-    assert sum(choice.weights.values()) == pytest.approx(1)
+    assert weights_of([noisy_judges([1.5, 0, 1.5, 1.5])], even()) == {0: 1, 2: 1, 3: 1}
 
 
 def test_a_member_that_errs_differently_outweighs_a_copy():
@@ -35,7 +73,7 @@ def test_a_member_that_errs_differently_outweighs_a_copy():
 def test_picking_lucky_guessers_does_not_inflate_the_estimate():
     panels = [noisy_judges([0] * 30, images=60, seed=seed) for seed in range(10)]
     naive = np.mean([panel.vote(greedy_counts(panel, even())).argmax(1) == panel.labels for panel in panels])
-    estimate = cross_fitted_estimate(panels, even())
+    estimate = verdict_of(panels, even())[1]
     assert estimate.interval[0] < 0.25 < estimate.interval[1] < naive
 
 
@@ -89,7 +127,7 @@ def test_the_metric_decides_between_members(metric, favourite):
     sloppy = np.eye(3)[np.where((labels < 2) & (np.arange(1840) % 8 == 0), 1 - labels, labels)]
     objective, panel = even(3, metric), Panel((0, 1), 0.1 + 0.7 * np.stack([blind_to_rare, sloppy]), labels)
     assert np.argmax([objective.smooth_score(votes, labels) for votes in panel.predictions]) == favourite
-    weights = choose([panel], objective).weights
+    weights = weights_of([panel], objective)
     assert max(weights, key=weights.get) == favourite
 
 

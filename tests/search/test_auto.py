@@ -1,58 +1,89 @@
 import numpy as np
 import pytest
-from made import run_fit, save_npz, stripes
+import torch
+from made import answers, run_fit, save_folders, save_npz, stripes
 from pydantic import TypeAdapter
 
-from avidity.runs.folder import FOLDS, SEARCH_STATE, RunFolder, held_out_file
+from avidity.ensemble.model import load_ensemble
+from avidity.ensemble.out_of_fold import out_of_fold_table
+from avidity.inference import evaluate
+from avidity.runs.folder import SEARCH_STATE, RunFolder
+from avidity.search.auto import plan
 from avidity.search.candidate import Candidate
 from avidity.search.population import SearchState
 
 
-@pytest.fixture(scope="module")
-def run(tmp_path_factory):
+def journal_of(run):
+    return TypeAdapter(list[Candidate]).validate_python(RunFolder.open(run).journal())
+
+
+@pytest.fixture(scope="module", params=[True, False], ids=["inheriting", "from scratch"])
+def run(request, tmp_path_factory):
     root, (images, labels) = tmp_path_factory.mktemp("search"), stripes(90, size=(8, 8))
     data = save_npz(root / "data.npz", x_train=images, y_train=labels)
-    run_fit(data, root / "run", steps=1500, training={"batch_size": 8})
-    return RunFolder.open(root / "run")
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(plan, "_TURN_STEPS", 30)
+        run_fit(data, root / "run", steps=720, training={"batch_size": 48}, search={"inherit": request.param})
+    return root / "run"
 
 
-@pytest.fixture(scope="module")
-def journal(run):
-    return TypeAdapter(list[Candidate]).validate_python(run.journal())
+def test_children_are_new_designs_and_are_compared_with_one_that_trained_as_long(run):
+    journal = journal_of(run)
+    children = [one for one in journal if one.origin in ("clone", "growth")]
+    assert len(children) > 1 and len({one.lineage for one in journal}) > 1
+    for child in children:
+        parent = journal[child.parent]
+        assert (parent.architecture, parent.recipe) != (child.architecture, child.recipe)
+        peers = [one for one in journal if (one.lineage, one.generation) == (child.lineage, child.generation)]
+        assert (child.inherited > 0) == any(one.origin == "sibling" and one.parent == parent.id for one in peers)
+        assert abs(child.steps - parent.steps) <= 1
+    assert sum(candidate.steps for candidate in journal) == 720
 
 
-def test_the_journal_shows_generations_of_children_that_inherit(journal):
-    assert {candidate.origin for candidate in journal} == {"probe", "founder", "clone", "growth", "newcomer", "final"}
-    assert journal[-1].generation > 3
-    for child in journal:
-        if child.origin in ("clone", "growth"):
-            assert 0 < child.inherited <= 1
-            assert journal[child.parent].generation < child.generation
-            assert (journal[child.parent].architecture, journal[child.parent].recipe) != (
-                child.architecture,
-                child.recipe,
-            )
-    assert sum(candidate.steps for candidate in journal) == 1500
+def test_weights_never_reach_a_network_that_holds_out_what_they_saw(run):
+    journal = journal_of(run)
+    assert len({one.fold for one in journal} - {None}) > 1
+    assert all(one.fold in (None, journal[one.parent].fold) for one in journal if one.inherited)
 
 
-def test_weights_never_cross_folds(journal):
-    assert len({candidate.fold for candidate in journal}) > 1
-    for child in journal:
-        assert (child.inherited > 0) == (child.parent is not None and journal[child.parent].fold == child.fold)
+def test_candidates_of_the_search_are_members_beside_some_that_trained_on_all_images(run):
+    members = [journal_of(run)[one] for one in RunFolder.open(run).members()]
+    assert {one.is_from_search for one in members} == {one.fold is None for one in members} == {True, False}
 
 
-def test_every_candidate_keeps_its_held_out_predictions(run, journal):
-    folds = run.read_tensors(FOLDS)["folds"]
-    for candidate in journal:
-        assert run.read_tensors(held_out_file(candidate.id))["plain"].shape == ((folds == candidate.fold).sum(), 3)
+def test_the_survivors_keep_their_weights(run):
+    population = RunFolder.open(run).read_record(SEARCH_STATE, SearchState).population
+    assert population and set(population) <= {int(path.stem) for path in run.glob("weights/*")}
 
 
-def test_the_saved_population_is_the_best_of_the_search(run, journal):
-    population = run.read_record(SEARCH_STATE, SearchState).population
-    scores = sorted((one.score for one in journal if one.origin not in ("probe", "final")), reverse=True)
-    assert [journal[survivor].score for survivor in population] == scores[: len(population)]
-    kept = {int(path.stem) for path in run.path.glob("weights/*")}
-    assert set(population) < kept <= {*population, *(one.id for one in journal if one.origin == "final")}
+def test_a_lone_network_ends_its_schedule_on_all_images_and_is_scored_before_that(photo_run):
+    *_, parent, member = journal_of(photo_run)
+    assert (parent.recipe.span, member.recipe.span, member.fold, member.inherited) == ((0, 0.9), (0.9, 1), None, 1)
+    assert RunFolder.open(photo_run).members() == [member.id]
+    assert len(out_of_fold_table(photo_run)) == parent.scored_images
+
+
+@pytest.mark.parametrize("method", ["clonal", "random"])
+def test_required_and_forbidden_augmentation_holds_for_every_candidate(data, tmp_path, method):
+    said = {"mirror": False, "upend": True, "shift": False, "colour": False, "cutout": True}
+    run_fit(data, tmp_path, steps=40, search={"share": 0.8, "method": method}, augmentation=said)
+    kinds = [one.recipe.augmentation for one in journal_of(tmp_path)]
+    assert len(kinds) >= 4
+    assert {(one.symmetry, one.shift, one.colour, one.cutout > 0) for one in kinds} == {("upend", 0, 0, True)}
+
+
+def test_a_texture_that_shrinking_erases_is_learned_from_tiles(tmp_path):
+    rng, labels = np.random.default_rng(0), np.arange(100) % 2
+    fine = np.indices((256, 256)) % 2
+    images = (100 + 30 * fine[labels] + rng.integers(0, 60, (100, 256, 256))).astype(np.uint8)
+    for part, rows in (("train", slice(80)), ("test", slice(80, 100))):
+        save_folders(tmp_path / "data" / part, images[rows], labels[rows])
+    run_fit(tmp_path / "data", tmp_path / "run", steps=320, data={"max_side": 32}, training={"batch_size": 8})
+    assert journal_of(tmp_path / "run")[-1].architecture.input.tiles == 16
+    assert evaluate(tmp_path / "run", str(tmp_path / "data")).accuracy == 1
+    np.save(tmp_path / "new.npy", images[80:82, :40, :201])
+    whole = load_ensemble(RunFolder.open(tmp_path / "run"))(torch.tensor(images[80:82, None, :40, :201]).float())
+    assert np.allclose(answers(tmp_path / "run", tmp_path / "new.npy"), whole.detach(), atol=1e-4)
 
 
 def ramps(axis):
@@ -62,7 +93,7 @@ def ramps(axis):
     return np.multiply.outer(2 * labels - 1, slope) + rng.normal(size=(300, 8, 8)), labels
 
 
-@pytest.mark.parametrize(("axis", "symmetry"), [(0, "mirror"), (1, "none")])
+@pytest.mark.parametrize(("axis", "symmetry"), [(0, "mirror"), (1, "upend")])
 def test_flips_are_used_only_where_they_keep_the_label(tmp_path, axis, symmetry):
     images, labels = ramps(axis)
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)

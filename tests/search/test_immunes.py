@@ -128,7 +128,9 @@ def test_transfer_takes_a_new_resolution_but_not_another_space(data, other_data,
     _, moved, _ = fit_with_notes(
         other_data, tmp_path / "moved", starts, steps=9, immunes={"resolution": 32}, ensemble={"max_members": 1}
     )
-    assert [line["architecture"]["input"] for line in moved.journal()] == [{"channels": 3, "height": 10, "width": 14}]
+    assert [line["architecture"]["input"] for line in moved.journal()] == [
+        {"channels": 3, "height": 10, "width": 14, "tiles": 0}
+    ]
     with pytest.raises(AvidityError, match="other operations"):
         fit_with_notes(
             data, tmp_path / "on", starts, steps=9, preset="immunes-cifar10", search={"keep_searching": True}

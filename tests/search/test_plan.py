@@ -24,15 +24,13 @@ def plan(worker, steps):
 def test_a_few_epochs_all_go_into_one_delivered_network(worker):
     short = plan(worker, 300)
     assert short.epochs < 10
-    assert (short.search, short.members) == (0, 1)
+    assert (short.searches, short.turns, short.ends_on_all_images) == (False, 1, True)
 
 
 def test_more_budget_buys_larger_networks_a_search_and_more_members(worker):
     short, long = plan(worker, 300), plan(worker, 30_000)
     assert long.work > 10 * short.work
-    assert long.members > 3
-    assert 0 < long.search < 30_000 / 2
-    assert long.search / long.trial_steps > 3 * long.population
+    assert long.searches and long.turns > 3
 
 
 def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):

@@ -27,7 +27,7 @@ def test_mutation_follows_equation_one():
     rng, rate = Random(0), mutation_rate(affinity=1, rho=3)
     clones = [mutate(FOUNDER, rate, rng) for _ in range(3000)]
     spread = np.std([[layer.genes["kernel"] for layer in clone.layers] for clone in clones], axis=0)
-    assert np.allclose(spread * 3, rate * np.arange(1, 7) / 6, rtol=0.06)
+    assert np.allclose(spread * 3, rate / 4 * np.arange(1, 7) / 6, rtol=0.06)
     assert np.isclose(rate / mutation_rate(affinity=0, rho=3), np.exp(-3))
 
 

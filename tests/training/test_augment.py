@@ -3,7 +3,7 @@ import torch
 import torch.nn.functional as F
 
 from avidity.spaces.augmentation import Augmentation
-from avidity.training.augment import augment
+from avidity.training.augment import augment, mix
 
 
 @pytest.fixture(autouse=True)
@@ -38,6 +38,27 @@ def test_rotation_does_not_shear_an_oblong_image():
     assert (augment(blob, Augmentation(rotation=30)) - blob).abs().max() < 0.02
     bar = (y == 0).float().repeat(50, 1, 1, 1)
     assert F.l1_loss(augment(bar, Augmentation(rotation=30)), bar) > 0.01
+
+
+def test_mixing_gives_the_share_that_is_each_image_s_own(device):
+    images = torch.eye(200, device=device).view(200, 1, 1, 200)
+    mixed, own = mix(images, 0.5)
+    assert torch.allclose(mixed[:, 0, 0].diagonal(), own)
+    assert torch.allclose(mixed.sum(3).flatten(), torch.ones_like(own))
+    assert own.min() >= 0.5 and 70 < (own < 1).sum() < 130
+
+
+def test_a_warp_is_smooth_and_leaves_half_of_the_images_alone(device):
+    ramp = torch.linspace(-1, 1, 40, device=device).expand(200, 1, 40, 40)
+    moved = (augment(ramp, Augmentation(warp=0.08)) - ramp)[..., 8:-8, 8:-8]
+    assert 70 < (moved.abs().amax((1, 2, 3)) > 1e-4).sum() < 130
+    assert moved.diff(dim=3).abs().max() < moved.abs().max() / 5
+
+
+def test_a_change_of_colour_treats_all_pixels_alike(device):
+    images = torch.randn(20, 5, 1, 1, device=device).expand(-1, -1, 4, 4)
+    changed = augment(images, Augmentation(colour=0.25))
+    assert changed.std((2, 3)).max() < 1e-5 < 0.1 < (changed - images).abs().mean() < 0.5
 
 
 def test_cutout_erases_at_most_its_square(device):

@@ -18,6 +18,7 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from avidity.data.mosaic import MOSAIC_SIDE, mosaic_lines
 from avidity.data.resize import resize
 from avidity.errors import AvidityError
 
@@ -44,13 +45,16 @@ class Canvas:
     bands: int
     dtype: str
     """uint8, uint16 or float32."""
+    is_mosaic: bool = False
+    """Whether the images are cut into tiles in place of being resized."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
-        return self.height, self.width, self.bands
+        return (MOSAIC_SIDE, MOSAIC_SIDE, self.bands) if self.is_mosaic else (self.height, self.width, self.bands)
 
     @property
     def chunk_size(self) -> int:
+        """The same for a mosaic, so that the two can be read in step."""
         return max(1, CHUNK_ELEMENTS // (self.height * self.width * self.bands))
 
 
@@ -124,8 +128,12 @@ def as_tensor(pixels: Pixels) -> Tensor:
 
 
 def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
-    """Resizes, and converts between grey and colour. Other band counts must match already."""
-    images = resize(_narrowed(pixels, canvas.width), canvas.height, canvas.width)
+    """Resizes or cuts, and converts between grey and colour. Other band counts must match already."""
+    if canvas.is_mosaic:
+        rows, columns = (mosaic_lines(side).numpy() for side in pixels.shape[1:3])
+        images = as_tensor(pixels.take(rows, 1).take(columns, 2))
+    else:
+        images = resize(_narrowed(pixels, canvas.width), canvas.height, canvas.width)
     if (images.shape[1], canvas.bands) == (3, 1):
         # ITU-R BT.601, as a difference from green so that a grey image keeps its exact values.
         red, green, blue = images.split(1, dim=1)

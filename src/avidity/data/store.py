@@ -2,19 +2,24 @@
 
 import hashlib
 import math
+import time
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avidity.data.arrays import ArrayImages, checksums
-from avidity.data.images import Canvas, Images, Pace, Pacer, Pixels, check_scale
+from avidity.data.images import Canvas, Chunk, Images, Pace, Pacer, Pixels, check_scale
+from avidity.data.mosaic import TILE_SIDE
 from avidity.data.scratch import Spool
 from avidity.data.skipping import Skipped
+from avidity.errors import AvidityError
 
 _STATISTICS_ELEMENTS = 1 << 22
-_FEW_LEVELS = 64
+_FEW_LEVELS, _TIMED_IMAGES = 64, 6
+_SHRINKAGE_THAT_LOSES_DETAIL = 1.5
 
 
 @dataclass(frozen=True)
@@ -38,13 +43,38 @@ class ImageStore:
     problems: Sequence[str]
     """Why the others could not be read."""
     checksums: Sequence[int]
+    large_originals: Sequence[Images] = ()
+    """The parts as they were given, if the canvas is much smaller than their images."""
+
+    @cached_property
+    def mosaics(self) -> Pixels:
+        """The images' tiles. They take a second reading, which most fits do without."""
+        canvas, kept = replace(self.format.canvas, is_mosaic=True), set(self.checksums)
+        spool, found = _spool_for(len(self.pixels), canvas), []
+        for chunk in (chunk for part in self.large_originals for chunk in part.read(canvas)):
+            for image, checksum in zip(_stored(chunk, canvas), chunk.checksums, strict=True):
+                if checksum in kept:
+                    spool.add(image.ravel().data)
+                    found.append(checksum)
+        if found != list(self.checksums):
+            raise AvidityError("Some images changed while they were in use. Put them back, then resume the run.")
+        return spool.as_array((len(found), *canvas.shape), canvas.dtype)
+
+    def seconds_to_read_mosaics(self) -> float:
+        """About, from the first few."""
+        started, count = time.monotonic(), 0
+        for chunk in self.large_originals[0].read(replace(self.format.canvas, is_mosaic=True)):
+            if (count := count + len(chunk.rows)) >= _TIMED_IMAGES:
+                break
+        return (time.monotonic() - started) * len(self.pixels) / max(count, 1)
 
 
 def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStore:
     """Brings the parts, end to end, to the first one's canvas. `max_side` bounds the sides' geometric mean."""
-    canvas = _common_canvas(parts, max_side)
+    natural = parts[0].natural_canvas()
+    canvas = _common_canvas(parts, natural, max_side)
     total = sum(map(len, parts))
-    spool = Spool(total * math.prod(canvas.shape) * np.dtype(canvas.dtype).itemsize)
+    spool = _spool_for(total, canvas)
     skipped, pacer = Skipped(total), Pacer(pace, total)
     first_row, grey = 0, canvas.bands == 3
     rows: list[int] = []
@@ -67,12 +97,23 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
         pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
     numbers: dict[bytes, int] = {}
     groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
-    return ImageStore(pixels, _describe(pixels, canvas), groups, np.array(rows), skipped.problems, sources)
+    is_large = natural.width >= _SHRINKAGE_THAT_LOSES_DETAIL * canvas.width and min(natural.shape[:2]) >= TILE_SIDE
+    described = _describe(pixels, canvas)
+    return ImageStore(pixels, described, groups, np.array(rows), skipped.problems, sources, parts if is_large else ())
+
+
+def _spool_for(count: int, canvas: Canvas) -> Spool:
+    return Spool(count * math.prod(canvas.shape) * np.dtype(canvas.dtype).itemsize)
+
+
+def _stored(chunk: Chunk, canvas: Canvas) -> Pixels:
+    pixels = chunk.images.permute(0, 2, 3, 1).numpy()
+    needs_rounding = canvas.dtype != "float32" and chunk.images.is_floating_point()
+    return np.ascontiguousarray(np.rint(pixels) if needs_rounding else pixels, canvas.dtype)
 
 
 def _chunks(part: Images, canvas: Canvas, skipped: Skipped) -> Iterator[tuple[Sequence[int], Pixels, Sequence[int]]]:
-    is_whole_numbers = canvas.dtype != "float32"
-    if is_whole_numbers and isinstance(part, ArrayImages) and part.natural_canvas() == canvas:
+    if canvas.dtype != "float32" and isinstance(part, ArrayImages) and part.natural_canvas() == canvas:
         # There is nothing to convert or check.
         for start in range(0, len(part), canvas.chunk_size):
             rows = slice(start, start + canvas.chunk_size)
@@ -80,16 +121,11 @@ def _chunks(part: Images, canvas: Canvas, skipped: Skipped) -> Iterator[tuple[Se
         return
     for chunk in part.read(canvas, draft=True):
         skipped.add(chunk.problems)
-        pixels = chunk.images.permute(0, 2, 3, 1).numpy()
-        yield (
-            chunk.rows,
-            np.rint(pixels) if is_whole_numbers and chunk.images.is_floating_point() else pixels,
-            chunk.checksums,
-        )
+        yield chunk.rows, _stored(chunk, canvas), chunk.checksums
 
 
-def _common_canvas(parts: Sequence[Images], max_side: int) -> Canvas:
-    first, canvas = parts[0], parts[0].natural_canvas()
+def _common_canvas(parts: Sequence[Images], canvas: Canvas, max_side: int) -> Canvas:
+    first = parts[0]
     for part in parts[1:]:
         if isinstance(first, ArrayImages) and isinstance(part, ArrayImages):
             check_scale(part.origin, part.peak(), first.peak(), may_be_dark=False)

@@ -79,12 +79,13 @@ class TrainingSet:
         return rows.repeat(self.repeats[self.labels[rows]])
 
     @property
-    def search_fold(self) -> int:
-        """The last fold. It steers the search, and so cannot say how good the result is."""
-        return int(self.folds.max())
+    def fold_count(self) -> int:
+        """Of those that can be held out."""
+        return 1 if self.has_validation_part else int(self.folds.max()) + 1
 
-    def split(self, fold: int | None, most_scored: int = _MOST_SCORED) -> Split:
+    def split(self, fold: int | None, most_scored: int | None = None) -> Split:
         """Holds out one fold, or none."""
+        most_scored = most_scored or _MOST_SCORED
         held_out = np.flatnonzero(self.folds == fold)
         if len(held_out) > most_scored:
             held_out = np.sort(held_out[stratified_order(self.labels[held_out], self.groups[held_out])[:most_scored]])
@@ -119,11 +120,10 @@ def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
         validation[:] = False
     elif shared := (~is_training & ~validation).sum():
         notes.append(f"{shared} validation image(s) share a copy or a group with the training part, and join it.")
-    count = settings.data.folds or fold_count(len(labels))
-    folds = np.zeros_like(labels)
-    folds[~validation] = assign_folds(labels[~validation], groups[~validation], count, settings.seed)
     if validation.any():
-        folds[~validation] = np.where(folds[~validation] == 0, 1, NEVER_HELD_OUT)
+        folds = np.where(validation, 0, NEVER_HELD_OUT)
+    else:
+        folds = assign_folds(labels, groups, settings.data.folds or fold_count(len(labels)), settings.seed)
 
     every_name = [part.images.name(row) for part in parts for row in range(len(part.labels))]
     names, disputed = [every_name[row] for row in store.rows], conflicts(store.duplicate_groups, labels)

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from avidity.data.images import Canvas, Label
+from avidity.data.mosaic import cut_mosaic
 from avidity.data.resize import resize
 from avidity.ensemble.calibration import Calibration
 from avidity.nets.build import Architecture, build_network
@@ -23,6 +24,10 @@ class MemberRecord:
     mean: tuple[float, ...]
     std: tuple[float, ...]
     views: tuple[View, ...]
+    temperature: float = 1.0
+    """Brings it into line with members of other kinds."""
+    witness: int | None = None
+    """If it trained on all images, the candidate whose held-out predictions speak for it."""
 
 
 @dataclass(frozen=True)
@@ -41,18 +46,23 @@ class EnsembleRecord:
     def calibration(self) -> Calibration:
         return Calibration(self.temperature, self.offsets)
 
+    @property
+    def has_tiles(self) -> bool:
+        return any(member.architecture.input.tiles for member in self.members)
+
 
 class Member(nn.Module):
     """One network with its own resolution, preprocessing and test-time augmentation."""
 
     def __init__(self, record: MemberRecord) -> None:
         super().__init__()
-        self.views = record.views
+        self.views, self.calibration = record.views, Calibration(record.temperature)
         self.preprocess = Preprocess(record.architecture.input, record.mean, record.std)
         self.network = build_network(record.architecture)
 
-    def forward(self, images: Tensor) -> Tensor:
-        return vote(self.network, self.preprocess(images), self.views)
+    def forward(self, shrunk: Tensor, mosaics: Tensor | None) -> Tensor:
+        votes = vote(self.network, self.preprocess(mosaics if self.preprocess.shape.tiles else shrunk), self.views)
+        return self.calibration.logs(votes).exp()
 
 
 class Ensemble(nn.Module):
@@ -64,13 +74,12 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(members)
 
     def forward(self, images: Tensor) -> Tensor:
-        return self.combine(self.poll(images))
+        canvas, mosaics = self.record.canvas, cut_mosaic(images) if self.record.has_tiles else None
+        return self.combine(self.poll(resize(images, canvas.height, canvas.width), mosaics))
 
-    def poll(self, images: Tensor) -> Tensor:
-        """Each member's probabilities: (members, batch, classes)."""
-        canvas = self.record.canvas
-        images = resize(images, canvas.height, canvas.width)
-        return torch.stack([member(images) for member in self.members])
+    def poll(self, shrunk: Tensor, mosaics: Tensor | None = None) -> Tensor:
+        """Each member's probabilities for images on the canvas: (members, batch, classes)."""
+        return torch.stack([member(shrunk, mosaics) for member in self.members])
 
     def combine(self, votes: Tensor) -> Tensor:
         weights = votes.new_tensor([member.weight for member in self.record.members])

@@ -1,4 +1,4 @@
-"""The ensemble's answers for its own training images, each from the members that never trained on it."""
+"""The ensemble's answers for its own training images, each from networks that never trained on it."""
 
 from pathlib import Path
 from typing import Any
@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from avidity.data.training_set import DataRecord
+from avidity.ensemble.calibration import Calibration
 from avidity.ensemble.model import EnsembleRecord
 from avidity.errors import AvidityError
 from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder, held_out_file
@@ -21,9 +22,10 @@ def out_of_fold_table(path: Path) -> list[dict[str, Any]]:
     assert folds is not None and labels is not None
     votes = torch.zeros(len(labels), len(record.classes))
     for member in record.members:
-        saved = run.read_tensors(held_out_file(member.candidate)) if run.has(held_out_file(member.candidate)) else {}
-        if len(saved.get("rows", ())):
-            votes[saved["rows"]] += member.weight * torch.stack([saved[view] for view in member.views]).mean(0)
+        file = held_out_file(member.candidate if member.witness is None else member.witness)
+        if len((saved := run.read_tensors(file) if run.has(file) else {}).get("rows", ())):
+            own = torch.stack([saved[view] for view in member.views if view in saved]).mean(0)
+            votes[saved["rows"]] += member.weight * Calibration(member.temperature).logs(own).exp()
     if not len(rows := votes.sum(1).nonzero()[:, 0]):
         raise AvidityError(f"No member of {path} has predicted held-out images. Fit without a preset, and to the end.")
     probabilities = record.calibration.logs(votes[rows] / votes[rows].sum(1, keepdim=True)).exp()

@@ -1,7 +1,9 @@
 """Chooses members from held-out predictions, and estimates how accurate that choice will be."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+import math
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Sequence
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 from numpy.typing import NDArray
@@ -13,21 +15,34 @@ from avidity.ensemble.objective import Objective
 
 _GREEDY_ROUNDS = 8
 _CROSS_FIT_PARTS = 5
+_TRIFLE = 0.002
+"""A gap in loss that is worth about a fifth of a point of accuracy."""
+_MANY_ERRORS = 3.5
+"""Dropping a fold that is merely hard would flatter the estimate."""
+
+
+@dataclass(frozen=True)
+class Ballot:
+    """One candidate's predictions for the images that it held out."""
+
+    candidate: int
+    family: str
+    rows: Indices
+    """In ascending order."""
+    votes: Probabilities
 
 
 @dataclass(frozen=True)
 class Panel:
-    """The candidates that held out one fold. Only they may be judged on it."""
+    """Voters that held out the same images."""
 
     candidates: tuple[int, ...]
     predictions: Probabilities
     """(candidates, images, classes)"""
     labels: Indices
-    steered: bool = False
-    """Whether the search chose these candidates' ancestors on this fold, which flatters their predictions."""
 
     def on(self, images: NDArray[np.bool_]) -> "Panel":
-        return Panel(self.candidates, self.predictions[:, images], self.labels[images], self.steered)
+        return Panel(self.candidates, self.predictions[:, images], self.labels[images])
 
     def vote(self, weights: NDArray[np.float64]) -> Probabilities:
         return np.einsum("m,mnc->nc", (weights / weights.sum()).astype(np.float32), self.predictions)
@@ -38,22 +53,103 @@ class Choice:
     weights: dict[int, float]
     """Of the chosen candidates. They sum to 1."""
     calibration: Calibration
+    temperatures: dict[int, float] = field(default_factory=dict)
 
 
-def choose(panels: Sequence[Panel], objective: Objective) -> Choice:
-    """Each fold's panel shares the vote by its size. One calibration serves them all."""
-    weights: dict[int, float] = {}
-    votes, labels = [], []
-    for panel in panels:
-        counts = greedy_counts(panel, objective)
-        shares = (counts / counts.sum() * len(counts) / sum(len(one.candidates) for one in panels)).tolist()
-        weights |= {candidate: share for candidate, share in zip(panel.candidates, shares, strict=True) if share}
-        if not panel.steered:
-            votes.append(panel.vote(counts))
-            labels.append(panel.labels)
-    return Choice(
-        weights, objective.calibrate(np.concatenate(votes), np.concatenate(labels)) if votes else objective.by_prior
+@dataclass(frozen=True)
+class Family:
+    weights: dict[int, float]
+    rows: Indices
+    votes: Probabilities
+    fair_votes: Probabilities
+    """Each by weights that were chosen without that image."""
+    temperature: float = 1.0
+    share: float = 1.0
+
+    def on(self, rows: Indices, *, fair: bool = False) -> Probabilities:
+        votes = (self.fair_votes if fair else self.votes)[np.isin(self.rows, rows)]
+        return Calibration(self.temperature).apply(votes)
+
+    def filled_in_from(self, other: "Family", *, fair: bool) -> Probabilities:
+        """For the other's rows. Where it has no votes of its own it agrees, and so neither gains nor loses."""
+        votes = other.on(other.rows, fair=fair)
+        votes[np.isin(other.rows, self.rows)] = self.on(other.rows, fair=fair)
+        return votes
+
+
+@dataclass(frozen=True)
+class Verdict:
+    families: list[Family]
+    calibration: Calibration
+
+
+def choose(ballots: Sequence[Ballot], labels: Indices, objective: Objective) -> tuple[Verdict, Estimate]:
+    """Weighs the candidates within each family, and then the families. `labels` are those of all rows."""
+    families = [_family(own, labels, objective) for own in _grouped(ballots, lambda ballot: ballot.family)]
+    if len(families) > 1:
+        families = [
+            replace(one, temperature=objective.calibrate(one.votes, labels[one.rows]).temperature) for one in families
+        ]
+        families = [one for one in families if not any(_outdoes(other, one, labels, objective) for other in families)]
+    widest = max(families, key=lambda one: len(one.rows))
+    voters, truth = tuple(range(len(families))), labels[widest.rows]
+    panel, fair = (
+        Panel(voters, np.stack([one.filled_in_from(widest, fair=fair) for one in families]), truth)
+        for fair in (False, True)
     )
+    counts, fair_vote = greedy_counts(panel, objective), cross_fitted_vote(fair, objective)
+    families = [
+        replace(one, share=float(count / counts.sum())) for one, count in zip(families, counts, strict=True) if count
+    ]
+    predicted = objective.calibrate(fair_vote, panel.labels).apply(fair_vote).argmax(1)
+    return Verdict(families, objective.calibrate(panel.vote(counts), panel.labels)), Estimate.of(
+        predicted, panel.labels
+    )
+
+
+def _family(ballots: Sequence[Ballot], labels: Indices, objective: Objective) -> Family:
+    """Each fold's panel shares the vote by its size, unless it is clearly worse than another's."""
+    parts = []
+    for peers in _grouped(ballots, lambda ballot: ballot.rows.tobytes()):
+        rows = peers[0].rows
+        panel = Panel(tuple(one.candidate for one in peers), np.stack([one.votes for one in peers]), labels[rows])
+        counts = greedy_counts(panel, objective)
+        shares = (counts / counts.sum() * np.count_nonzero(counts)).tolist()
+        weights = {candidate: share for candidate, share in zip(panel.candidates, shares, strict=True) if share}
+        parts.append(Family(weights, rows, panel.vote(counts), cross_fitted_vote(panel, objective)))
+    if len(parts) > 1:
+        losses = [_losses(part.votes, labels[part.rows], objective) for part in parts]
+        best = min(losses, key=np.mean)
+        parts = [
+            part
+            for part, own in zip(parts, losses, strict=True)
+            if not _is_clear(own.mean() - best.mean(), _MANY_ERRORS * math.hypot(*map(standard_error, (own, best))))
+        ]
+    rows, first = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)
+    votes, fair = (np.concatenate(own)[first] for own in zip(*((p.votes, p.fair_votes) for p in parts), strict=True))
+    return Family({one: weight for part in parts for one, weight in part.weights.items()}, rows, votes, fair)
+
+
+def _outdoes(one: Family, other: Family, labels: Indices, objective: Objective) -> bool:
+    if one is other or not len(rows := np.intersect1d(one.rows, other.rows)):
+        return False
+    lead = _losses(other.on(rows), labels[rows], objective) - _losses(one.on(rows), labels[rows], objective)
+    return _is_clear(lead.mean(), _MANY_ERRORS * standard_error(lead))
+
+
+def _is_clear(gap: float, noise: float) -> bool:
+    return bool(gap > max(noise, _TRIFLE))
+
+
+def _losses(votes: Probabilities, labels: Indices, objective: Objective) -> NDArray[np.float64]:
+    return objective.losses(votes, labels, objective.calibrate(votes, labels))
+
+
+def _grouped(ballots: Sequence[Ballot], key: Callable[[Ballot], Hashable]) -> list[list[Ballot]]:
+    groups = defaultdict(list)
+    for ballot in ballots:
+        groups[key(ballot)].append(ballot)
+    return list(groups.values())
 
 
 def greedy_counts(panel: Panel, objective: Objective) -> NDArray[np.float64]:
@@ -72,27 +168,20 @@ def greedy_counts(panel: Panel, objective: Objective) -> NDArray[np.float64]:
 
     alone = [loss(pick) for pick in picks]
     best = min(alone, key=np.mean)
-    counts = np.array([float((own - best).mean() <= 2 * standard_error(own - best)) for own in alone])
+    counts = np.array([float(not _is_clear((own - best).mean(), 2 * standard_error(own - best))) for own in alone])
     current = loss(counts)
     for _ in range(_GREEDY_ROUNDS):
         trials = [loss(counts + pick) for pick in picks]
         winner = int(np.argmin([trial.mean() for trial in trials]))
-        if trials[winner].mean() > 0.995 * current.mean():
+        if (current - trials[winner]).mean() <= max(0.005 * current.mean(), standard_error(current - trials[winner])):
             break
         counts, current = counts + picks[winner], trials[winner]
     return counts
 
 
-def cross_fitted_estimate(panels: Sequence[Panel], objective: Objective) -> Estimate | None:
-    """Predicts each held-out image with members that were chosen without it."""
-    votes, labels = [], []
-    for panel in (panel for panel in panels if not panel.steered):
-        parts = np.arange(len(panel.labels)) % _CROSS_FIT_PARTS
-        for part in np.unique(parts):
-            unseen = panel.on(parts == part)
-            votes.append(unseen.vote(greedy_counts(panel.on(parts != part), objective)))
-            labels.append(unseen.labels)
-    if not votes:
-        return None
-    vote, truth = np.concatenate(votes), np.concatenate(labels)
-    return Estimate.of(objective.calibrate(vote, truth).apply(vote).argmax(1), truth)
+def cross_fitted_vote(panel: Panel, objective: Objective) -> Probabilities:
+    """Predicts each image with weights that were chosen without it."""
+    votes, parts = np.empty_like(panel.predictions[0]), np.arange(len(panel.labels)) % _CROSS_FIT_PARTS
+    for part in np.unique(parts):
+        votes[parts == part] = panel.on(parts == part).vote(greedy_counts(panel.on(parts != part), objective))
+    return votes

@@ -7,23 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from avidity.nets.attention import EfficientChannelAttention, SqueezeAndExcitation
 from avidity.nets.depthwise import DepthwiseConv2d
-from avidity.spaces.wiring import Layer, attention_kernel, squeezed_width
-
-
-class EfficientChannelAttention(nn.Module):
-    """x * sigmoid(conv1d(the channels' means)), after Wang et al., 2020."""
-
-    def __init__(self, channels: int) -> None:
-        super().__init__()
-        kernel = attention_kernel(channels)
-        self.weight = nn.Parameter(torch.empty(kernel).uniform_(-(kernel**-0.5), kernel**-0.5))
-
-    def forward(self, maps: Tensor) -> Tensor:
-        # For so few numbers, a sum over windows is quicker than a call to a convolution library.
-        kernel = len(self.weight)
-        windows = F.pad(maps.mean((2, 3)), (kernel // 2, kernel // 2)).unfold(1, kernel, 1)
-        return maps * (windows * self.weight).sum(2).sigmoid().to(maps.dtype)[:, :, None, None]
+from avidity.spaces.wiring import Layer
 
 
 class AveragePool(nn.Module):
@@ -44,18 +30,6 @@ class MaxPool(nn.Module):
         padded = F.pad(maps, (1, 1, 1, 1))
         rows = padded[:, :, :-2].maximum(padded[:, :, 1:-1]).maximum(padded[:, :, 2:])
         return rows[..., :-2].maximum(rows[..., 1:-1]).maximum(rows[..., 2:]).relu_()
-
-
-class SqueezeAndExcitation(nn.Module):
-    """x * gate(x) (Hu et al., 2018) or, as residual attention, x * (1 + gate(x)) (Wang et al., 2017)."""
-
-    def __init__(self, channels: int, *, residual: bool) -> None:
-        super().__init__()
-        inner, self.residual = squeezed_width(channels), residual
-        self.gate = nn.Sequential(nn.Linear(channels, inner), nn.ReLU(), nn.Linear(inner, channels), nn.Sigmoid())
-
-    def forward(self, maps: Tensor) -> Tensor:
-        return maps * (self.gate(maps.mean((2, 3))) + float(self.residual))[:, :, None, None]
 
 
 class Add(nn.Module):

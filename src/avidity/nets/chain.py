@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from avidity.nets.attention import EfficientChannelAttention, SqueezeAndExcitation
 from avidity.nets.depthwise import DepthwiseConv2d
 from avidity.spaces.chain import Block, Chain, Stem
 
@@ -63,6 +64,9 @@ def _branch(block: Block) -> nn.Sequential:
         )
         # Filters of unit length, which is where the optimiser holds them.
         nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")
+        if conv.groups == 1 and conv.outputs >= conv.inputs:
+            # Passing the input through lets the later layers learn from the first step on.
+            nn.init.dirac_(layer.weight.data[: conv.inputs])
         parts[conv.name] = layer
     if block.pool:
         # Pooling first leaves a quarter as much to normalise.
@@ -71,4 +75,8 @@ def _branch(block: Block) -> nn.Sequential:
     if block.skip == 1:
         # The block starts as the identity, so growing it into a trained network changes nothing at first.
         nn.init.zeros_(norm.weight)
+    if block.attention == "eca":
+        parts["attention"] = EfficientChannelAttention(norm.num_features)
+    elif block.attention == "rcam":
+        parts["attention"] = SqueezeAndExcitation(norm.num_features, residual=True)
     return nn.Sequential(parts)

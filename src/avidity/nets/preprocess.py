@@ -5,6 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
+from avidity.data.mosaic import tiles_of
 from avidity.data.resize import resize
 from avidity.spaces.shapes import Shape
 
@@ -20,4 +21,7 @@ class Preprocess(nn.Module):
         self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
 
     def forward(self, images: Tensor) -> Tensor:
-        return (resize(images, self.shape.height, self.shape.width) - self.mean) / self.std
+        """For a shape with tiles it takes mosaics, and gives an axis more."""
+        shape = self.shape
+        images = tiles_of(images, shape.height) if shape.tiles else resize(images, shape.height, shape.width)
+        return (images - self.mean) / self.std

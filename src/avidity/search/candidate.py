@@ -14,7 +14,7 @@ from avidity.training.recipe import Recipe
 from avidity.workers.job import Failure
 
 AnyGenome = Annotated[Genome | GraphGenome | CellGenome, Field(discriminator="kind")]
-Origin = Literal["probe", "founder", "clone", "growth", "newcomer", "offspring", "survivor", "final"]
+Origin = Literal["probe", "founder", "sibling", "clone", "growth", "newcomer", "offspring", "survivor", "final"]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -36,6 +36,7 @@ class Candidate:
     seconds: float = 0.0
     training_seconds: float = 0.0
     round: int = 1
+    lineage: int | None = None
     failure: Failure | None = None
     budget_left: float | None = None
     views: tuple[View, ...]
@@ -46,6 +47,15 @@ class Candidate:
     @property
     def is_from_search(self) -> bool:
         return self.origin not in ("probe", "final")
+
+    @property
+    def is_annealed(self) -> bool:
+        return self.recipe.span[1] == 1
+
+    @property
+    def may_vote(self) -> bool:
+        """Whether it was trained in full."""
+        return self.is_annealed and (self.origin == "final" or (self.lineage is not None and self.origin != "probe"))
 
     @property
     def is_sound(self) -> bool:

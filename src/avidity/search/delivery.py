@@ -1,15 +1,14 @@
 """What every strategy does at the end: share the time that is left among its members, and describe the ensemble."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-
-import numpy as np
+from dataclasses import dataclass, replace
 
 from avidity.data.training_set import TrainingSet
 from avidity.ensemble.calibration import Calibration
 from avidity.ensemble.estimate import Estimate
 from avidity.ensemble.model import EnsembleRecord, MemberRecord
-from avidity.ensemble.selection import Choice, Panel, choose, cross_fitted_estimate
+from avidity.ensemble.selection import Ballot, Choice, choose
 from avidity.errors import AvidityError
 from avidity.nets.build import Architecture
 from avidity.search.candidate import Candidate
@@ -21,9 +20,8 @@ from avidity.workers.local import TOO_LARGE
 
 _SECONDS_TO_CLOSE = 0.4
 _SECONDS_TO_JUDGE_ONE_PROBABILITY = 3e-7
-
-Voter = tuple[int, float, Architecture, tuple[View, ...]]
-"""A candidate's id, and its weight in the vote."""
+_REFIT_BONUS = 1.6
+"""For having trained longer, and on a fold more, than the network that speaks for it."""
 
 
 @dataclass(frozen=True)
@@ -38,17 +36,26 @@ class Delivery:
 
 
 def member_allowances(trials: Trials, count: int, observer: Observer) -> Iterator[Allowance]:
-    """Equal shares of what is left when each member starts. There is always a first."""
-    voters = count + len(trials.round.carried)
-    probabilities = voters * len(trials.data.split(0).scoring) * len(trials.data.classes)
-    by_clock = trials.budget.unit == "seconds"
-    closing = _SECONDS_TO_CLOSE + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities if by_clock else 0.0
+    """Equal shares of the steps, or of the time that is left when each member starts. There is always a first."""
+    budget, closing, steps = trials.budget, seconds_to_close(trials, count), trials.left
     for index in range(count):
-        if index and trials.left <= closing:
+        if index and (trials.left <= closing if budget.unit == "seconds" else steps <= 0):
             return
         observer.phase(f"Training member {index + 1} of {count}")
-        done = trials.head_start if by_clock else 0.0
-        yield trials.budget.allow((trials.budget.left() - closing) * (1 - done) / (count - index - done))
+        if budget.unit == "steps":
+            yield (allowance := budget.allow(steps / (count - index)))
+            steps -= allowance.amount if math.isfinite(steps) else 0
+        else:
+            slots, done = trials.worker.slots, trials.head_start
+            waves = math.ceil(count / slots) - index // slots
+            yield budget.allow((budget.left() - closing) * (1 - done) / (max(waves, 1) - done))
+
+
+def seconds_to_close(trials: Trials, members: int) -> float:
+    """For choosing among that many, and saving the run."""
+    voters = members + len(trials.round.carried)
+    probabilities = voters * len(trials.data.split(0).scoring) * len(trials.data.classes)
+    return _SECONDS_TO_CLOSE + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities
 
 
 def sound(finalists: Sequence[Candidate]) -> list[Candidate]:
@@ -60,54 +67,67 @@ def sound(finalists: Sequence[Candidate]) -> list[Candidate]:
 
 
 def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> tuple[Choice, Estimate | None]:
-    """By their held-out predictions or, where nothing was held out, by how long each trained."""
-    if finalists[0].fold is None:
+    """By held-out predictions: their own or, if they trained on all images, their parents'.
+
+    Where there are none, by how long each trained.
+    """
+    witnesses = {one.id: witness for one in finalists if (witness := witness_of(trials, one))}
+    if not witnesses:
         longest = sorted(finalists, key=lambda one: one.images_seen)[-most:]
         total = sum(one.images_seen for one in longest)
         return Choice({one.id: one.images_seen / total for one in longest}, trials.objective.by_prior), None
-    panels = _panels(trials, finalists)
-    choice = choose(panels, trials.objective)
-    if len(choice.weights) > most:
-        heaviest = sorted(choice.weights, key=lambda one: (choice.weights[one], trials.candidates[one].score))[-most:]
+    ballots = [
+        Ballot(one.id, family_of(one), trials.scored(one), trials.held_out(one))
+        for one in {witness.id: witness for witness in witnesses.values()}.values()
+    ]
+    verdict, estimate = choose(ballots, trials.data.labels, trials.objective)
+
+    weights: dict[int, float] = {}
+    temperatures: dict[int, float] = {}
+    for family in verdict.families:
+        own = {one: family.weights.get(witness.id, 0.0) for one, witness in witnesses.items()}
+        own = {one: weight * _REFIT_BONUS ** (witnesses[one].id != one) for one, weight in own.items() if weight}
+        weights |= {one: family.share * weight / sum(own.values()) for one, weight in own.items()}
+        temperatures |= dict.fromkeys(own, family.temperature)
+    if len(weights) > most:
+        heaviest = sorted(weights, key=lambda one: (weights[one], witnesses[one].score))[-most:]
         return choose_among(trials, [one for one in finalists if one.id in heaviest], most)
-    return choice, cross_fitted_estimate(panels, trials.objective)
+    return Choice(weights, verdict.calibration, temperatures), estimate
 
 
-def not_clearly_worse(trials: Trials, members: Sequence[Candidate]) -> list[Candidate]:
-    """Compares across folds, which `choose` does not: there a network alone in its fold always keeps its vote."""
-    fair = [one for one in members if one.scored_images and one.fold != trials.data.search_fold]
-    if not (best := max(fair, key=lambda one: one.accuracy, default=None)):
-        return list(members)
+def witness_of(trials: Trials, candidate: Candidate) -> Candidate | None:
+    """The candidate whose held-out predictions speak for it."""
+    if candidate.scored_images:
+        return candidate
+    parent = None if candidate.parent is None or candidate.lineage is None else trials.candidates[candidate.parent]
+    return parent if parent and parent.scored_images else None
 
-    def variance(one: Candidate) -> float:
-        return one.accuracy * (1 - one.accuracy) / one.scored_images
 
-    return [one for one in members if best.accuracy - one.accuracy <= 2 * (variance(best) + variance(one)) ** 0.5]
+def family_of(candidate: Candidate) -> str:
+    """Networks of one family are about as sure of themselves, so their votes can be averaged as they are."""
+    return candidate.architecture.kind
 
 
 def describe_choice(trials: Trials, choice: Choice) -> EnsembleRecord:
-    chosen = ((trials.candidates[member], weight) for member, weight in choice.weights.items())
-    return describe(
-        trials.data, [(one.id, share, one.architecture, one.views) for one, share in chosen], choice.calibration
-    )
+    members = []
+    for number, weight in choice.weights.items():
+        one = trials.candidates[number]
+        witness, temperature = witness_of(trials, one) or one, choice.temperatures.get(number, 1.0)
+        member = describe_member(trials.data, number, one.architecture, one.views)
+        members.append(
+            replace(member, weight=weight, temperature=temperature, witness=None if witness is one else witness.id)
+        )
+    return describe(trials.data, members, choice.calibration)
 
 
-def describe(data: TrainingSet, voters: Sequence[Voter], calibration: Calibration) -> EnsembleRecord:
+def describe_member(
+    data: TrainingSet, number: int, architecture: Architecture, views: tuple[View, ...]
+) -> MemberRecord:
+    return MemberRecord(number, 1.0, architecture, data.store.format.mean, data.store.format.std, views)
+
+
+def describe(data: TrainingSet, members: Sequence[MemberRecord], calibration: Calibration) -> EnsembleRecord:
     pixels = data.store.format
-    members = (
-        MemberRecord(one, share, network, pixels.mean, pixels.std, views) for one, share, network, views in voters
-    )
     return EnsembleRecord(
         data.classes, pixels.canvas, pixels.peak, tuple(members), calibration.temperature, calibration.offsets
     )
-
-
-def _panels(trials: Trials, finalists: Sequence[Candidate]) -> list[Panel]:
-    has_steered = any(one.is_from_search and one.fold == trials.data.search_fold for one in trials.candidates)
-    panels = []
-    for fold in dict.fromkeys(finalist.fold for finalist in finalists):
-        peers = [finalist for finalist in finalists if finalist.fold == fold]
-        predictions, rows = np.stack([trials.held_out(peer) for peer in peers]), trials.data.split(fold).scoring
-        steered = has_steered and fold == trials.data.search_fold
-        panels.append(Panel(tuple(peer.id for peer in peers), predictions, trials.data.labels[rows], steered))
-    return panels

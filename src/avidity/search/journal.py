@@ -16,7 +16,7 @@ def journal_table(path: Path) -> list[dict[str, Any]]:
             if not isinstance(value, dict | list)
         }
         | {
-            "resolution": "{height}x{width}".format(**line["architecture"]["input"]),
+            "resolution": _resolution(line["architecture"]["input"]),
             "layers": _layers(line["architecture"]),
         }
         for line in RunFolder.open(path).journal()
@@ -28,6 +28,10 @@ def genome_of(path: Path, candidate: int) -> dict[str, Any]:
     if not 0 <= candidate < len(journal):
         raise AvidityError(f"{path} has no candidate {candidate}. Its ids run from 0 to {len(journal) - 1}.")
     return journal[candidate]["genome"]
+
+
+def _resolution(shape: dict[str, int]) -> str:
+    return f"{shape['height']}x{shape['width']}" + " tiles" * bool(shape.get("tiles"))
 
 
 def _layers(architecture: dict[str, Any]) -> str:
@@ -56,4 +60,5 @@ def _block(block: dict[str, Any]) -> str:
         f"{conv['name']}{conv['kernel']}x{conv['kernel']}({conv['outputs']})" + "/2" * (conv["stride"] == 2)
         for conv in block["convs"]
     ]
-    return " ".join(convs + ["pool"] * block["pool"] + [f"skip({block['skip']})"] * (block["skip"] > 0))
+    attention = [block["attention"]] if block.get("attention", "none") != "none" else []
+    return " ".join(convs + ["pool"] * block["pool"] + attention + [f"skip({block['skip']})"] * (block["skip"] > 0))

@@ -9,7 +9,7 @@ from avidity.data.folds import stratified_order
 from avidity.ensemble.estimate import Estimate
 from avidity.ensemble.model import EnsembleRecord
 from avidity.runs.folder import MODEL, weights_file
-from avidity.search.delivery import choose_among, describe, describe_choice
+from avidity.search.delivery import choose_among, describe, describe_choice, describe_member
 from avidity.search.trials import Trials
 from avidity.workers.local import Unfinished
 
@@ -22,18 +22,18 @@ def save_best_so_far(trials: Trials, most_members: int) -> bool:
     """Returns whether the run has a model. Only a clearly better network displaces finished members."""
     run, record, bar = trials.run, None, -1.0
     at_hand = [one for one in trials.candidates if one.is_sound and run.has(weights_file(one.id))]
-    if finished := [one for one in at_hand if one.origin == "final"]:
+    if finished := [one for one in at_hand if one.may_vote]:
         choice, estimate = choose_among(trials, finished, most_members)
         record, bar = describe_choice(trials, choice), _merit(trials, estimate) if estimate else math.inf
         bar += 2 * math.sqrt(max(bar * (1 - bar), 0) / min(estimate.images, _MOST_SCORED)) if estimate else 0
     else:
         if run.has(MODEL):
             bar = run.read_record(MODEL, EnsembleRecord).stopped_at or bar
-        if best := max(at_hand, key=lambda one: one.score, default=None):
+        if best := max((one for one in at_hand if one.scored_images), key=lambda one: one.score, default=None):
             votes, prior = trials.held_out(best), trials.objective.by_prior
             merit = _merit(trials, Estimate.of(prior.apply(votes).argmax(1), trials.data.labels[trials.scored(best)]))
             if merit > bar:
-                voter = best.id, 1.0, best.architecture, best.views
+                voter = describe_member(trials.data, best.id, best.architecture, best.views)
                 record, bar = replace(describe(trials.data, [voter], prior), stopped_at=merit), merit
     if trials.worker.unfinished:
         record = _if_better(trials, trials.worker.unfinished, bar) or record
@@ -57,7 +57,8 @@ def _if_better(trials: Trials, unfinished: Unfinished, bar: float) -> EnsembleRe
         return None
     trials.run.write_tensors(weights_file(UNFINISHED), outcome.weights)
     return replace(
-        describe(data, [(UNFINISHED, 1.0, job.architecture, job.voting_views)], calibration), stopped_at=merit
+        describe(data, [describe_member(data, UNFINISHED, job.architecture, job.voting_views)], calibration),
+        stopped_at=merit,
     )
 
 

@@ -104,4 +104,7 @@ def _is_whole(genome: AnyGenome) -> bool:
     groups: list[tuple[Genes, Choices]] = [(genome.frame, FRAME), (genome.recipe, RECIPE)]
     groups += [(layer.genes, LAYER) for layer in genome.layers]
     has_layers = 0 < len({layer.key for layer in genome.layers}) == len(genome.layers)
-    return has_layers and all(0 <= named.get(name, -1) <= 1 for named, choices in groups for name in choices)
+    return has_layers and all(
+        named and named.keys() <= choices.keys() and all(0 <= gene <= 1 for gene in named.values())
+        for named, choices in groups
+    )

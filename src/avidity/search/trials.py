@@ -1,15 +1,14 @@
 """Runs jobs, charges the budget and records each candidate in the run folder. Every strategy trains through this.
 
 It is also how a round resumes. The strategy starts again from its plan, and is handed the journal's candidates in place
-of training them. It takes the same turns as before, because it sees only `rng`, `left` and those candidates.
+of training them. It takes the same turns as before, because it sees only `rng`, `left` and those candidates. One that
+decides from the journal alone takes it up whole instead.
 """
 
-import time
 from collections import deque
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
-from typing import Literal
 
 import numpy as np
 import torch
@@ -20,18 +19,17 @@ from avidity.ensemble.objective import Objective
 from avidity.nets.build import cost_of
 from avidity.nets.graph import unchanged_weights
 from avidity.runs.folder import CHECKPOINT, SEARCH_STATE, RunFolder, held_out_file, weights_file
-from avidity.search.candidate import AnyGenome, Candidate, Origin
+from avidity.search.candidate import Candidate
+from avidity.search.order import Order
 from avidity.search.population import SearchState
 from avidity.search.rounds import CandidateCheckpoints, ReplayError, Round, last_checkpoint
 from avidity.settings import Settings
 from avidity.spaces.augmentation import VIEWS, View
 from avidity.spaces.graph import Graph
 from avidity.training.budget import Budget
-from avidity.workers.job import Job, Outcome
+from avidity.workers.job import Outcome
 from avidity.workers.local import LocalWorker
-
-Inheritance = Literal["overlap", "whole layers", "none"]
-Scorer = Callable[[Probabilities, Indices], float]
+from avidity.workers.task import Task
 
 
 class Trials:
@@ -60,7 +58,11 @@ class Trials:
     def head_start(self) -> float:
         """The share of its training that the next candidate had behind it when the round was stopped."""
         saved = last_checkpoint(self.run, self.round.number, len(self.candidates))
-        return float(saved["progress"][1]) if saved else 0.0
+        return float(saved["progress"][1]) if saved and self.budget.unit == "seconds" else 0.0
+
+    @property
+    def of_this_round(self) -> list[Candidate]:
+        return self.candidates[self.round.first_candidate :]
 
     @property
     def forebears(self) -> list[Candidate]:
@@ -71,78 +73,62 @@ class Trials:
         """Derived from the seed and the journal's length, so no generator's state needs saving."""
         return Random(f"{self._seed} {len(self.candidates)} {purpose}")
 
-    def train(
-        self,
-        job: Job,
-        genome: AnyGenome,
-        origin: Origin,
-        generation: int,
-        parent: Candidate | None,
-        scorer: Scorer,
-        inheritance: Inheritance = "overlap",
-    ) -> Candidate:
-        """Seeds the job, hands it the parent's weights and runs it."""
+    def train_in_order(self, orders: Iterable[Order]) -> Iterator[Candidate]:
+        """Workers run ahead of what is taken, but the journal is the same for any number of them."""
+        waiting, started = iter(orders), deque[tuple[Order, Task[Outcome]]]()
+        try:
+            while True:
+                while sum(not task.is_done for _, task in started) < self.worker.slots and (
+                    order := next(waiting, None)
+                ):
+                    if self._to_replay:
+                        yield self._replay(order)
+                    else:
+                        started.append((order, self._start(order, len(started))))
+                if not started:
+                    return
+                if not started[0][1].is_done:
+                    self.worker.wait([task for _, task in started if not task.is_done])
+                while started and started[0][1].is_done:
+                    order, task = started.popleft()
+                    yield self._enter(order, task.result())
+        finally:
+            for _, task in started:
+                task.cancel()
 
-        def run() -> Outcome:
-            weights = None
-            # Weights that trained with another fold held out have seen this fold's labels.
-            if parent and parent.fold == job.split.fold and parent.is_sound and inheritance != "none":
-                weights = self.run.read_tensors(weights_file(parent.id))
-                if inheritance == "whole layers":
-                    assert isinstance(parent.architecture, Graph) and isinstance(job.architecture, Graph)
-                    weights = unchanged_weights(parent.architecture, job.architecture, weights)
-            checkpoints = CandidateCheckpoints(self.run, self.budget, self.round.number, len(self.candidates))
-            seeded = replace(job, seed=self.rng("job").getrandbits(32), parent_weights=weights)
-            return self.worker.run(seeded, checkpoints)
+    def train_as_asked(self, next_order: Callable[[Sequence[Order]], Order | None]) -> Iterator[Candidate]:
+        """Asks whenever a worker is free, telling what is running, until there is nothing to start or to wait for."""
+        running: dict[Order, Task[Outcome]] = {}
+        while True:
+            while len(running) < self.worker.slots and (order := next_order(list(running))):
+                running[order] = self._start(order, len(running))
+            if not running:
+                return
+            self.worker.wait(list(running.values()))
+            for order in [order for order, task in running.items() if task.is_done]:
+                yield self._enter(order, running.pop(order).result())
 
-        return self.record(job, run, genome, origin, generation, parent, scorer)
+    def record(self, order: Order, produce: Callable[[], Outcome]) -> Candidate:
+        """Enters a network that needs no training."""
+        return self._replay(order) if self._to_replay else self._enter(order, produce())
 
-    def record(
-        self,
-        job: Job,
-        produce: Callable[[], Outcome],
-        genome: AnyGenome,
-        origin: Origin,
-        generation: int,
-        parent: Candidate | None,
-        scorer: Scorer,
-    ) -> Candidate:
-        """Scores a network, and saves it with its predictions."""
-        started, line = time.monotonic(), self.draft(job, genome, origin, generation, parent.id if parent else None)
-        if self._to_replay:
-            if (self._to_replay[0].origin, self._to_replay[0].architecture) != (origin, job.architecture):
-                raise ReplayError
-            return self._accept(self._to_replay.popleft())
-        self.budget.mind_deadline()
-        outcome = produce()
-        line = replace(line, failure=outcome.failure) if outcome.failure else self._judge(line, job, outcome, scorer)
-        line = replace(
-            line,
-            inherited=outcome.inherited,
-            steps=outcome.steps,
-            images_seen=outcome.steps * job.recipe.batch_size,
-            seconds=round(time.monotonic() - started, 4),
-            training_seconds=round(outcome.training_seconds, 4),
-        )
-        line = self.append(line)
-        self.run.remove(CHECKPOINT)
-        return line
-
-    def draft(self, job: Job, genome: AnyGenome, origin: Origin, generation: int, parent: int | None) -> Candidate:
+    def draft(self, order: Order) -> Candidate:
         """The journal's next line, as far as it is known before any training."""
+        job = order.job
         cost = cost_of(job.architecture)
         return Candidate(
             id=len(self.candidates),
-            origin=origin,
-            generation=generation,
-            parent=parent,
+            origin=order.origin,
+            generation=order.generation,
+            parent=order.parent.id if order.parent else None,
+            lineage=order.lineage,
             fold=job.split.fold,
             scored_images=len(job.split.scoring),
             parameters=cost.parameters,
             multiply_adds=cost.multiply_adds,
             round=self.round.number,
             views=job.voting_views,
-            genome=genome,
+            genome=order.genome,
             architecture=job.architecture,
             recipe=job.recipe,
         )
@@ -151,6 +137,10 @@ class Trials:
         line = replace(line, budget_left=self.budget.left() if self.budget.unit == "seconds" else None)
         self.run.append_to_journal(line)
         return self._accept(line)
+
+    def take_up_journal(self) -> None:
+        while self._to_replay:
+            self._accept(self._to_replay.popleft())
 
     def skip_to(self, count: int, left: float) -> None:
         """For a search that saves its own state, as it was with `count` candidates and that much budget."""
@@ -182,7 +172,41 @@ class Trials:
             self.run.write_record(SEARCH_STATE, state)
             self.run.keep_weights_of({*living, *self._kept})
 
-    def _judge(self, line: Candidate, job: Job, outcome: Outcome, scorer: Scorer) -> Candidate:
+    def _start(self, order: Order, ahead: int) -> Task[Outcome]:
+        """Seeds the job, and hands it the parent's weights. `ahead` others will enter the journal before it."""
+        self.budget.mind_deadline()
+        job, parent, place, weights = order.job, order.parent, len(self.candidates) + ahead, None
+        if parent and order.inherits:
+            weights = self.run.read_tensors(weights_file(parent.id))
+            if order.inheritance == "whole layers":
+                assert isinstance(parent.architecture, Graph) and isinstance(job.architecture, Graph)
+                weights = unchanged_weights(parent.architecture, job.architecture, weights)
+        seed = Random(f"{self._seed} {place} job").getrandbits(32)
+        checkpoints = CandidateCheckpoints(self.run, self.budget, self.round.number, place)
+        return self.worker.start(replace(job, seed=seed, parent_weights=weights), checkpoints)
+
+    def _replay(self, order: Order) -> Candidate:
+        if (self._to_replay[0].origin, self._to_replay[0].architecture) != (order.origin, order.job.architecture):
+            raise ReplayError
+        return self._accept(self._to_replay.popleft())
+
+    def _enter(self, order: Order, outcome: Outcome) -> Candidate:
+        """Scores a network, and saves it with its predictions."""
+        line = self.draft(order)
+        line = replace(
+            replace(line, failure=outcome.failure) if outcome.failure else self._judge(line, order, outcome),
+            inherited=outcome.inherited,
+            steps=outcome.steps,
+            images_seen=outcome.steps * order.job.recipe.batch_size,
+            seconds=round(outcome.seconds, 4),
+            training_seconds=round(outcome.training_seconds, 4),
+        )
+        line = self.append(line)
+        self.run.remove(CHECKPOINT)
+        return line
+
+    def _judge(self, line: Candidate, order: Order, outcome: Outcome) -> Candidate:
+        job, scorer = order.job, order.scorer
         probabilities, labels = outcome.vote(line.views), self.data.labels[job.split.scoring]
         if not all(tensor.isfinite().all() for tensor in (probabilities, *outcome.weights.values())):
             return replace(line, diverged=True, failure="diverged")

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 from typing import Literal
 
-Symmetry = Literal["none", "mirror", "flips", "dihedral"]
-"""Which turns keep an image's label: none, left-right, up-down too, or all eight of a square."""
+Symmetry = Literal["none", "upend", "mirror", "flips", "dihedral"]
+"""Which turns keep an image's label: none, up-down, left-right, both, or all eight of a square."""
 
 View = Literal["plain", "mirrored", "upended", "transposed"]
 
 VIEWS: dict[Symmetry, tuple[View, ...]] = {
     "none": ("plain",),
+    "upend": ("plain", "upended"),
     "mirror": ("plain", "mirrored"),
     "flips": ("plain", "mirrored", "upended"),
     "dihedral": ("plain", "mirrored", "upended", "transposed"),
@@ -27,8 +28,12 @@ class Augmentation:
     zoom: float = 0.0
     """The largest change of scale, as a natural logarithm."""
     colour: float = 0.0
-    """The largest change of contrast and brightness, in standard deviations of the data."""
+    """The largest change of contrast, brightness and saturation, in standard deviations of the data."""
     cutout: float = 0.0
     """The side of an erased square, as a share of the image's."""
     padding: Literal["reflection", "zeros"] = "reflection"
     """What comes in from beyond the edge. Zero is the data's mean."""
+    warp: float = 0.0
+    """The typical displacement of a smooth distortion, as a share of half the side."""
+    mixing: float = 0.0
+    """The share of the images that are blended with another, labels and all."""

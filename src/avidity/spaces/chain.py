@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from avidity.spaces.shapes import Cost, Shape
+from avidity.spaces.wiring import attention_kernel, squeezed_width
 
 
 @dataclass(frozen=True)
@@ -30,7 +31,7 @@ class Conv:
 
 @dataclass(frozen=True)
 class Block:
-    """relu(norm(pool(convs(x))) + skip)"""
+    """relu(attention(norm(pool(convs(x)))) + skip)"""
 
     name: str
     """Stays the same along a lineage, so that weights can follow the block."""
@@ -38,6 +39,7 @@ class Block:
     pool: bool = False
     skip: int = 0
     """How many blocks the added shortcut spans, this one included; 0 for none."""
+    attention: Literal["none", "eca", "rcam"] = "none"
 
 
 @dataclass(frozen=True)
@@ -84,6 +86,13 @@ class Chain:
                 multiply_adds += conv.weights * result.height * result.width
                 activations += result.elements
             parameters += 2 * output.channels
+            if block.attention == "eca":
+                parameters += attention_kernel(output.channels)
+            elif block.attention == "rcam":
+                inner = squeezed_width(output.channels)
+                parameters += 2 * inner * output.channels + inner + output.channels
+                multiply_adds += 2 * inner * output.channels
+            activations += output.elements * (block.attention != "none")
         return Cost(parameters, multiply_adds, activations)
 
 

@@ -15,7 +15,8 @@ def choose(gene: float, values: Sequence[Value]) -> Value:
 
 
 def express(genes: Genes, choices: Choices) -> dict[str, Any]:
-    return {name: choose(genes[name], values) for name, values in choices.items()}
+    """A gene that is left out takes its first choice."""
+    return {name: choose(genes.get(name, 0), values) for name, values in choices.items()}
 
 
 def draw(choices: Choices, rng: Random, **fixed: Any) -> Genes:
@@ -28,7 +29,7 @@ def draw(choices: Choices, rng: Random, **fixed: Any) -> Genes:
 
 def perturb(genes: Genes, choices: Choices, sigma: float, rng: Random) -> Genes:
     """Adds Gaussian noise of `sigma` bins, so that a gene with many choices changes no more often than others."""
-    return {name: reflect(genes[name] + rng.gauss(0, sigma / len(values))) for name, values in choices.items()}
+    return {name: reflect(genes.get(name, 0) + rng.gauss(0, sigma / len(values))) for name, values in choices.items()}
 
 
 def reflect(gene: float) -> float:

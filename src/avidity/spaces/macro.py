@@ -13,6 +13,7 @@ FRAME: Choices = {
     "width": (8, 16, 24, 32, 48, 64, 96, 128),
     "stem_stride": (1, 2),
     "pooling": ("max", "mean"),
+    "source": ("shrunk", "tiles"),
 }
 LAYER: Choices = {
     "operation": ("identity", "conv", "separable"),
@@ -20,13 +21,16 @@ LAYER: Choices = {
     "widen": (0.5, 0.75, 1.0, 1.5, 2.0),
     "reduce": ("none", "pool", "stride"),
     "skip": (0, 1, 2),
+    "attention": ("none", "eca", "rcam"),
 }
 RECIPE: Choices = {
     "symmetry": tuple(VIEWS),
     "shift": (0.0, 0.04, 0.08, 0.125, 0.2),
     "rotation": (0.0, 8.0, 15.0, 30.0),
     "zoom": (0.0, 0.1, 0.2, 0.35),
-    "colour": (0.0, 0.1, 0.2, 0.4),
+    "warp": (0.0, 0.04, 0.08, 0.12),
+    "colour": (0.0, 0.1, 0.25, 0.4),
+    "mixing": (0.0, 0.25, 0.5),
     "cutout": (0.0, 0.25, 0.4, 0.55),
     "label_smoothing": (0.0, 0.1, 0.2, 0.3),
     "dropout": (0.0, 0.1, 0.25),
@@ -62,6 +66,8 @@ def decode(genome: Genome, task: Task) -> Design:
     frame, recipe = express(genome.frame, FRAME), express(genome.recipe, RECIPE)
     dropout, label_smoothing = recipe.pop("dropout"), recipe.pop("label_smoothing")
     image = task.image.shrunk_to(frame["resolution"])
+    if frame["source"] == "tiles" and task.tiles:
+        image = replace(task.tiles.shrunk_to(frame["resolution"]), tiles=task.tiles.tiles)
     if recipe["symmetry"] == "dihedral" and not image.is_square:
         recipe["symmetry"] = "flips"
     stem = Stem(_components(image.channels), stride=1)
@@ -88,7 +94,7 @@ def _decode_layers(layers: tuple[Layer, ...], shape: Shape, base_width: int) -> 
         # Width follows the stage and not the layer before, so a change leaves later layers' weights usable.
         width = base_width * 2 ** min(max(halvings - 1, 0), _MOST_DOUBLINGS) * traits["widen"]
         convs = _convs(traits, shape.channels, 8 * max(1, round(width / 8)))
-        block = Block(f"layer{layer.key}", convs, pool=traits["reduce"] == "pool")
+        block = Block(f"layer{layer.key}", convs, pool=traits["reduce"] == "pool", attention=traits["attention"])
         shape = block_shapes(block, shape)[-1]
         skip = traits["skip"]
         blocks.append(replace(block, skip=skip) if 0 < skip <= len(shapes) and shapes[-skip] == shape else block)

@@ -9,8 +9,12 @@ from avidity.spaces.genes import draw, express, perturb
 from avidity.spaces.macro import FRAME, LAYER, RECIPE, Genome, Layer
 from avidity.spaces.shapes import Task
 
-_STRONGEST_MUTATION = 0.25
+_STRONGEST_MUTATION = 0.7
 """In bins of a gene."""
+_LAYER_CAUTION = 0.25
+"""Layers have many genes, and a change to a sound founder's seldom helps."""
+_FIXED = ("symmetry", "source")
+"""The probes decide these."""
 _LAST_MAP_SIDE = 4.5
 
 
@@ -25,19 +29,21 @@ class Size:
     """Residual layers added to each stage."""
 
 
-def founder(size: Size, task: Task, rng: Random, **recipe: Any) -> Genome:
+def founder(size: Size, task: Task, rng: Random, source: str = "shrunk", **recipe: Any) -> Genome:
     """A conventional network: stages that each halve the map and double the width, down to about 4x4."""
-    native = (task.image.height * task.image.width) ** 0.5
+    image = task.tiles if source == "tiles" and task.tiles else task.image
+    native = (image.height * image.width) ** 0.5
     stride = 2 if native >= 1.5 * size.map_side else 1
     wanted = min(native, 2 * size.map_side)
     resolution = next(side for side in FRAME["resolution"] if side >= wanted)
     stages = max(2, math.ceil(math.log2(wanted / stride / _LAST_MAP_SIDE)))
     plain: dict[str, Any] = {"operation": "conv", "kernel": 3, "widen": 1.0, "reduce": "none", "skip": 0}
+    plain["attention"] = "none"
     stage = [plain | {"reduce": "pool"}, plain, *[plain | {"skip": 1}] * size.extra_layers]
     layers = [plain] * (stages == 2) + stage * stages
     unregularised = {name: values[0] for name, values in RECIPE.items()} | {"label_smoothing": 0.2}
     return Genome(
-        draw(FRAME, rng, resolution=resolution, width=size.width, stem_stride=stride, pooling="max"),
+        draw(FRAME, rng, resolution=resolution, width=size.width, stem_stride=stride, pooling="mean", source=source),
         tuple(Layer(key, draw(LAYER, rng, **traits)) for key, traits in enumerate(layers)),
         draw(RECIPE, rng, **unregularised | recipe),
     )
@@ -47,7 +53,7 @@ def newcomer(peer: Genome, rng: Random) -> Genome:
     """Random layers and recipe, with the peer's depth, scale and symmetry."""
     frame = express(peer.frame, FRAME)
     return Genome(
-        draw(FRAME, rng, resolution=frame["resolution"], width=frame["width"]),
+        draw(FRAME, rng, resolution=frame["resolution"], width=frame["width"], source=frame["source"]),
         tuple(Layer(key, draw(LAYER, rng)) for key in range(len(peer.layers))),
         draw(RECIPE, rng, symmetry=express(peer.recipe, RECIPE)["symmetry"]),
     )
@@ -59,13 +65,25 @@ def mutation_rate(affinity: float, rho: float) -> float:
 
 
 def mutate(genome: Genome, rate: float, rng: Random) -> Genome:
-    """ImmuNES's Equation 1: layer l of L gets noise of rate * (l + 1) / L. Drift within a bin is kept."""
+    """ImmuNES's Equation 1: layer l of L gets noise in proportion to rate * (l + 1) / L. Drift within a bin is kept."""
     depth = len(genome.layers)
     layers = tuple(
-        replace(layer, genes=perturb(layer.genes, LAYER, rate * (index + 1) / depth, rng))
+        replace(layer, genes=perturb(layer.genes, LAYER, _LAYER_CAUTION * rate * (index + 1) / depth, rng))
         for index, layer in enumerate(genome.layers)
     )
-    return Genome(perturb(genome.frame, FRAME, rate / 2, rng), layers, perturb(genome.recipe, RECIPE, rate, rng))
+    frame, recipe = (
+        {**genes, **perturb(genes, {name: choices[name] for name in choices if name not in _FIXED}, sigma, rng)}
+        for genes, choices, sigma in ((genome.frame, FRAME, rate / 1.5), (genome.recipe, RECIPE, rate))
+    )
+    return Genome(frame, layers, recipe)
+
+
+def vary_strength(genome: Genome, rng: Random) -> Genome:
+    """Weakens or strengthens all augmentation at once: a step that is large enough to show on few images."""
+    step = rng.choice((-1, 1))
+    kinds = ("shift", "rotation", "zoom", "warp", "colour", "mixing")
+    moved = {kind: min(max(genome.recipe.get(kind, 0) + step / len(RECIPE[kind]), 0), 1) for kind in kinds}
+    return replace(genome, recipe={**genome.recipe, **moved})
 
 
 def grow(genome: Genome, rng: Random) -> Genome:

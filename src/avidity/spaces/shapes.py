@@ -11,6 +11,8 @@ class Shape:
     channels: int
     height: int
     width: int
+    tiles: int = 0
+    """For a network's input: if not 0, it votes over this many tiles of an image at its own scale."""
 
     @property
     def elements(self) -> int:
@@ -44,6 +46,8 @@ class Task:
 
     image: Shape
     classes: int
+    tiles: Shape | None = None
+    """Where `image` is so much smaller than the originals that these would show more detail."""
 
 
 @dataclass(frozen=True)

@@ -5,7 +5,7 @@ import time
 import torch
 from torch import Tensor
 
-from avidity.data.images import as_tensor
+from avidity.data.images import CHUNK_ELEMENTS, as_tensor
 from avidity.data.scratch import Spool
 from avidity.data.store import ImageStore
 from avidity.nets.preprocess import Preprocess
@@ -24,7 +24,7 @@ class ImageCache:
         return self._bytes(shape) <= self._capacity
 
     def at(self, shape: Shape) -> Tensor:
-        """All images, resized and normalised, as float16 of (count, bands, height, width).
+        """All images, resized and normalised, as float16 of (count, [tiles,] bands, height, width).
 
         On a CPU, a copy that is too large for memory is a mapped file.
         """
@@ -36,9 +36,10 @@ class ImageCache:
 
     def prepare(self, shape: Shape, count: int | None = None) -> Tensor:
         """The first `count` images as `at` gives them, but not kept."""
-        pixels, size = self._store.pixels[:count], self._store.format.canvas.chunk_size
+        pixels = (self._store.mosaics if shape.tiles else self._store.pixels)[:count]
+        size = max(1, CHUNK_ELEMENTS // pixels[0].size)
         preprocess = Preprocess(shape, self._store.format.mean, self._store.format.std).to(self._device)
-        whole = len(pixels), shape.channels, shape.height, shape.width
+        whole = len(pixels), *[shape.tiles] * bool(shape.tiles), shape.channels, shape.height, shape.width
         chunks = (preprocess(as_tensor(pixels[at : at + size]).to(self._device)) for at in range(0, len(pixels), size))
         if count is None and self._device.type == "cpu" and not self.can_hold(shape):
             spool = Spool(self._bytes(shape))
@@ -60,4 +61,4 @@ class ImageCache:
         return (time.monotonic() - started) * count / sample
 
     def _bytes(self, shape: Shape) -> int:
-        return len(self._store.pixels) * shape.elements * _BYTES_PER_ELEMENT
+        return len(self._store.pixels) * max(shape.tiles, 1) * shape.elements * _BYTES_PER_ELEMENT

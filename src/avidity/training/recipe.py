@@ -31,9 +31,12 @@ class Recipe:
     """The shares of training after which the schedule begins again."""
     he_initialised_head: bool = False
     """Otherwise PyTorch's smaller default."""
+    span: tuple[float, float] = (0.0, 1.0)
+    """The part of the schedule to go through."""
 
     def rate_factor(self, done: float) -> float:
         """The share of the peak rates to use when `done` of the training, from 0 to 1, is over."""
+        done = self.span[0] + done * (self.span[1] - self.span[0])
         if self.schedule == "steps":
             return 0.1 ** sum(drop <= done for drop in self.drops)
         start = max((restart for restart in self.restarts if restart <= done), default=0.0)

@@ -1,12 +1,13 @@
 """One training step, which never waits for the device and which CUDA replays as a graph."""
 
 from collections.abc import Callable
+from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
-from avidity.training.augment import augment
+from avidity.training.augment import augment, mix
 from avidity.training.device import Hardware
 from avidity.training.optimiser import Optimiser
 from avidity.training.recipe import Recipe
@@ -41,15 +42,24 @@ class TrainingStep:
         self.taken += 1
 
     def _compute(self) -> None:
-        images, labels = self._images.index_select(0, self._rows), self._labels[self._rows]
+        images, labels = draw_images(self._images, self._rows), self._labels[self._rows]
         loss = batch_loss(self.network, images, labels, self._recipe, self._hardware)
         self.optimiser.descend(loss, self._rate_factor)
+
+
+def draw_images(images: Tensor, rows: Tensor) -> Tensor:
+    """Of images in tiles, one tile each."""
+    if images.ndim == 5:
+        images, rows = images.flatten(0, 1), rows * images.shape[1] + torch.randint_like(rows, images.shape[1])
+    return images.index_select(0, rows)
 
 
 def batch_loss(
     network: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor, recipe: Recipe, hardware: Hardware
 ) -> Tensor:
     batch = augment(images.float(), recipe.augmentation)
+    batch, own_shares = mix(batch, recipe.augmentation.mixing)
     with hardware.autocast():
-        logits = network(batch.to(hardware.dtype, memory_format=torch.channels_last))
-    return F.cross_entropy(logits.float(), labels, label_smoothing=recipe.label_smoothing)
+        logits = network(batch.to(hardware.dtype, memory_format=torch.channels_last)).float()
+    losses = partial(F.cross_entropy, logits, label_smoothing=recipe.label_smoothing, reduction="none")
+    return (losses(labels) if own_shares is None else losses(labels.roll(1)).lerp(losses(labels), own_shares)).mean()

@@ -46,6 +46,8 @@ class Outcome:
     steps: int = 0
     training_seconds: float = 0.0
     failure: Failure | None = None
+    seconds: float = 0.0
+    """With setting up and scoring."""
 
     def vote(self, views: Sequence[View]) -> Tensor:
         return torch.stack([self.held_out[view] for view in views]).mean(0)

@@ -1,10 +1,11 @@
 """Runs jobs in this process."""
 
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
+from typing import Any
 
 import torch
 from torch import Tensor, nn
@@ -21,8 +22,9 @@ from avidity.training.device import Hardware, is_out_of_memory
 from avidity.training.loop import Checkpoints, train
 from avidity.training.recipe import Recipe
 from avidity.training.scoring import EarlyStopping, predict_rows
-from avidity.training.step import EAGER_STEPS, TrainingStep
+from avidity.training.step import EAGER_STEPS, TrainingStep, draw_images
 from avidity.workers.job import Job, Outcome
+from avidity.workers.task import Task
 
 Unfinished = Callable[[], tuple[Job, nn.Module]]
 
@@ -43,6 +45,18 @@ class LocalWorker:
         self.labels = self.on_device(data.labels)
         self.unfinished: Unfinished | None = None
         """Gives the network that is in training, should that be interrupted."""
+
+    @property
+    def slots(self) -> int:
+        """How many tasks can run at once."""
+        return 1
+
+    def start(self, job: Job, checkpoints: Checkpoints) -> Task[Outcome]:
+        return Task(partial(self.run, job, checkpoints))
+
+    def wait(self, tasks: Sequence[Task[Any]]) -> None:
+        """Until one of them is done."""
+        tasks[0].finish()
 
     def run(self, job: Job, checkpoints: Checkpoints | None = None) -> Outcome:
         """A job that fails for lack of memory is charged one step, so that a budget in steps still ends."""
@@ -116,13 +130,16 @@ class LocalWorker:
             checkpoints = None  # They would not hold the best epoch's weights.
         ready, self.unfinished = time.monotonic(), lambda: (job, network)
         if allowance.unit == "seconds":
-            scoring_steps = _PREDICTION_TO_TRAINING * len(job.split.scoring) * len(job.views) / job.recipe.batch_size
+            passes = len(job.split.scoring) * len(job.views) * max(job.architecture.input.tiles, 1)
+            scoring_steps = _PREDICTION_TO_TRAINING * passes / job.recipe.batch_size
             allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
         steps = train(network, images, self.labels, rows, job.recipe, allowance, self.hardware, stopper, checkpoints)
         seconds = time.monotonic() - ready
         known: dict[View, Tensor] = {"plain": stopper.restore_best()} if stopper else {}
         outcome = self.examine(replace(job, views=tuple(view for view in job.views if view not in known)), network)
-        return Outcome(outcome.weights, known | outcome.held_out, inherited, steps, seconds)
+        return Outcome(
+            outcome.weights, known | outcome.held_out, inherited, steps, seconds, None, time.monotonic() - started
+        )
 
     def _predict(self, job: Job, network: nn.Module, view: View) -> Tensor:
         images, rows = self.cache.at(job.architecture.input), self.on_device(job.split.scoring)
@@ -131,5 +148,6 @@ class LocalWorker:
     def _build(self, architecture: Architecture, images: Tensor, rows: Tensor) -> Network:
         network = build_network(architecture).to(self.hardware.device)
         if isinstance(network, ChainNetwork):
-            network.stem.fit(images[rows[:: 1 + len(rows) * images[0, 0].numel() // _WHITENING_PIXELS]])
+            pixels = len(rows) * architecture.input.height * architecture.input.width
+            network.stem.fit(draw_images(images, rows[:: 1 + pixels // _WHITENING_PIXELS]))
         return network

@@ -1,1 +1,1 @@
-"""The default strategy: a short clonal search from a sound founder, sized by a plan."""
+"""The default strategy: a clonal search in which every candidate is trained in full, and stands for the ensemble."""

@@ -1,4 +1,4 @@
-"""Turns a budget into a plan: how large the networks are, how many, and how much goes to the search.
+"""Turns a budget into a plan: how large the networks are, how many, and whether to search.
 
 The rules look only at the number and size of the images and at what the budget can pay for. docs/method.md explains
 them.
@@ -11,15 +11,17 @@ from random import Random
 
 import numpy as np
 
+from avidity.errors import AvidityError
+from avidity.search.auto.recipes import founding_recipe
+from avidity.search.auto.symmetry import known_flips
 from avidity.search.sizing import (
-    MEMBER_EPOCHS,
-    augmentation_for,
     batch_size_for,
     images_deserved,
     muon_rate_for,
     task_of,
 )
 from avidity.settings import Settings
+from avidity.spaces.augmentation import VIEWS, Augmentation
 from avidity.spaces.chain import Chain
 from avidity.spaces.macro import Design, Genome, decode
 from avidity.spaces.operators import Size, founder, with_recipe
@@ -27,39 +29,53 @@ from avidity.training.budget import Budget
 from avidity.training.recipe import Recipe
 from avidity.workers.local import LocalWorker
 
+TAIL = 0.1
+"""The share of a lone network's training that is left when its held-out images have been scored, and join it."""
+
 _SIZES = (
     *(Size(8, 8), Size(16, 8), Size(16, 16), Size(24, 16), Size(32, 16), Size(32, 24), Size(32, 32), Size(32, 48)),
     *(Size(32, 64), Size(32, 64, 1), Size(32, 96, 1), Size(32, 128, 1), Size(64, 64, 1), Size(64, 96, 1)),
 )
-_WIDE_GAP = 2.2
-_MEMBER_STEPS = 250
-_TRIAL_STEPS, _FEWEST_TRIALS, _AMPLE_TRIALS = 24, 9, 20
+_WIDE_GAP, _PLENTY_OF_EPOCHS = 2.2, 120
+_TYPICAL = Augmentation("mirror", shift=0.1)
+_TURN_STEPS, _MOST_TURNS, _LINEAGE_TURNS = 250, 12, 6
 _EPOCHS_TO_PROBE, _PROBE_SHARE, _PROBE_STEPS = 5, 0.06, 60
-_EPOCHS_TO_SEARCH, _SEARCH_SHARES = 40, (0.18, 0.35)
+_REFIT_SHARE, _FEWEST_TAIL_STEPS = 0.3, 8
+_MOMENTUM, _ADAM_RATE = 0.7, 0.02
+_RATE_BY_EPOCHS = (15, 45), (0.85, 1.2)
 
 
 @dataclass(frozen=True)
 class Plan:
-    """Amounts are in the budget's unit."""
+    """Amounts are in the budget's unit. A turn is the training of one candidate."""
 
     founders: tuple[Genome, ...]
     work: int
     """The first founder's. Other networks must cost about as much."""
     step_price: float
     epochs: float
-    """What the whole budget would buy the founder."""
+    """What the whole budget would buy the founder, on one worker."""
     batch_size: int
     learning_rate: float
     probe_steps: int
     """For the first candidate, which shows which flips keep the label. 0 to skip it."""
-    search: float
-    trial_steps: int
-    """For each candidate of the search. Equal time would favour whatever is cheapest, so early in training."""
+    turn: float
+    turns: int
+    """For each worker."""
+    lineage_turns: int
+    refit_share: float
+    """Of a lineage's turns, those that train on all images."""
+    ends_on_all_images: bool
+    """For a lone network, which leaves no turn to spare."""
+    searches: bool
     population: int
-    members: int
+    tiled_founder: Genome | None
+    tile_price: float
+    """Of reading the images again, for their tiles."""
 
     def recipe(self, design: Design) -> Recipe:
-        return Recipe(self.batch_size, design.augmentation, design.label_smoothing, self.learning_rate)
+        rates = self.learning_rate, _MOMENTUM, _ADAM_RATE
+        return Recipe(self.batch_size, design.augmentation, design.label_smoothing, *rates)
 
 
 @dataclass(frozen=True)
@@ -72,41 +88,72 @@ class _Rung:
 
 def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: Sequence[Genome]) -> Plan:
     """`starts`, where there are any, take the founder's place."""
-    task, images = task_of(worker.data), len(worker.data.split(0).training)
-    options = starts[:1] or [founder(size, task, Random(settings.seed)) for size in _SIZES]
+    data, search, rng = worker.data, settings.search, Random(settings.seed)
+    task, images = task_of(data), len(data.split(0).training)
+    if settings.augmentation.turn and not task.image.is_square:
+        raise AvidityError("augmentation.turn needs square images, and these are not. Use mirror and upend instead.")
+    options = starts[:1] or [founder(size, task, rng) for size in _SIZES]
     genome, batch_size, price = _largest_worthwhile(options, worker, budget, settings)
-    total = max(budget.left(), price)
+    by_clock, may_tile = budget.unit == "seconds", task.tiles is not None and not starts
+    tile_price = data.store.seconds_to_read_mosaics() if may_tile and by_clock else 0.0
+    total = max(budget.left() / (1 if by_clock else worker.slots), price)
     epoch_price = price * images / batch_size
     epochs = total / epoch_price
 
-    share = settings.search.share if settings.search.final_training else 1.0
-    if starts and share != 1:
-        share = (share or _SEARCH_SHARES[1]) * settings.search.keep_searching
-    search, trials = _search_effort(total, epochs, max(epoch_price, _TRIAL_STEPS * price), share)
-    member_price = max(MEMBER_EPOCHS * epoch_price, _MEMBER_STEPS * price)
-    members = max(round((total - search) / member_price), 1 if search else len(starts), 1)
-    members = min(members, settings.ensemble.max_members)
-    augmentation = augmentation_for(epochs * (1 - search / total) / members, images)
+    is_asked = bool(search.share) or not search.final_training or search.keep_searching
+    turns = min(round(total / max(_turn_epochs(images) * epoch_price, _TURN_STEPS * price)), _MOST_TURNS)
+    turns = max(turns, 1, math.ceil(len(starts) / worker.slots), _LINEAGE_TURNS * is_asked)
+    searches = is_asked or (turns >= _LINEAGE_TURNS and search.share is None and not starts)
+    probe = max(min(_PROBE_SHARE * total, total / turns / 2), _PROBE_STEPS * price)
+    must_probe = may_tile or len(known_flips(settings.augmentation)) < len(VIEWS["dihedral"])
+    probe *= must_probe and (epochs >= _EPOCHS_TO_PROBE or may_tile) and probe <= total / 5
+    # Every member holds out a validation part, and so trains on the whole of the training part anyway.
+    refits = search.final_training and not data.has_validation_part
+
     # What suited another task's images may change these ones' labels, so flips are found afresh.
-    recipe = {"symmetry": "none"} | ({} if starts else augmentation)
-    founders = tuple(with_recipe(one, Random(settings.seed), **recipe) for one in starts or [genome])
-    trial = search / trials if trials else 0.0
-    probe = max(2 * trial or _PROBE_SHARE * total / members, _PROBE_STEPS * price)
-    if search:
-        probe = min(probe, search / 4)
+    recipe = {"symmetry": "none"} | (
+        {} if starts else founding_recipe(epochs / turns * (2 if search.inherit and turns > 1 else 1), images)
+    )
+    founders = tuple(with_recipe(one, rng, **recipe) for one in starts or [genome])
+    work = decode(genome, task).architecture.cost().work
+    tiled = _tiled_founder(worker, work, rng) if may_tile else None
+    brood = search.inherit + (search.population or 1) * search.clones + search.newcomers
     return Plan(
         founders=founders,
-        work=decode(genome, task).architecture.cost().work,
+        work=work,
         step_price=price,
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=settings.training.learning_rate or muon_rate_for(images),
-        probe_steps=max(1, int(probe / price)) if search or (epochs >= _EPOCHS_TO_PROBE and probe <= total / 5) else 0,
-        search=search,
-        trial_steps=max(1, int(trial / price)),
-        population=settings.search.population or min(max(round(trials**0.5 / 1.6), 2), 12),
-        members=members,
+        learning_rate=settings.training.learning_rate
+        or float(np.interp(epochs / turns, *_RATE_BY_EPOCHS)) * muon_rate_for(images),
+        probe_steps=int(probe / price),
+        turn=(total - probe) / turns,
+        turns=turns,
+        lineage_turns=(
+            max(turns * worker.slots // len(starts), 1) if starts and not searches else max(_LINEAGE_TURNS, 2 * brood)
+        ),
+        refit_share=(1 - search.share if search.share else _REFIT_SHARE) * refits,
+        ends_on_all_images=refits and turns * worker.slots == 1 and TAIL * total >= _FEWEST_TAIL_STEPS * price,
+        searches=searches,
+        population=search.population or 1,
+        tiled_founder=tiled and with_recipe(tiled, rng, **recipe),
+        tile_price=tile_price,
     )
+
+
+def _turn_epochs(images: int) -> float:
+    """Beyond this, a restart and another member gain more than an unbroken run does."""
+    return 20 * (images / 1000) ** 0.15
+
+
+def _tiled_founder(worker: LocalWorker, work: int, rng: Random) -> Genome | None:
+    """The one that is nearest to the founder in cost."""
+    task = task_of(worker.data)
+    options = [
+        (genome := founder(size, task, rng, source="tiles"), decode(genome, task).architecture) for size in _SIZES
+    ]
+    genome, architecture = min(options, key=lambda option: abs(math.log(option[1].cost().work / work)))
+    return genome if worker.cache.can_hold(architecture.input) else None
 
 
 def _largest_worthwhile(
@@ -122,10 +169,12 @@ def _largest_worthwhile(
             ladder.append(_Rung(genome, architecture, work, batch))
 
     def measure(rung: _Rung) -> float:
-        return worker.seconds_per_step(rung.architecture, Recipe(rung.batch_size)) if by_clock else 1.0
+        return worker.seconds_per_step(rung.architecture, Recipe(rung.batch_size, _TYPICAL)) if by_clock else 1.0
 
     def is_worthwhile(rung: _Rung, image_price: float) -> bool:
-        return images_deserved(rung.work) * image_price <= budget.left()
+        # Where images are few, a larger network gains more than many more members do.
+        wanted, plenty = images_deserved(rung.work), _PLENTY_OF_EPOCHS * len(worker.data.labels)
+        return min(wanted, (wanted * plenty) ** 0.5) * image_price <= budget.left()
 
     by_clock = budget.unit == "seconds"
     rung, price = ladder[0], measure(ladder[0])
@@ -142,16 +191,3 @@ def _largest_worthwhile(
             break
         rung, price = higher, higher_price
     return rung.genome, rung.batch_size, price
-
-
-def _search_effort(total: float, epochs: float, shortest_trial: float, share: float | None) -> tuple[float, int]:
-    """What the search may spend and on how many candidates. Nothing, where it could not tell them apart."""
-    if share is None:
-        share = float(np.interp(math.log(epochs), np.log([_EPOCHS_TO_SEARCH, 1000]), _SEARCH_SHARES, left=0))
-        if share * total < _FEWEST_TRIALS * shortest_trial:
-            share = 0
-    if share == 0:
-        return 0.0, 0
-    affordable = share * total / shortest_trial
-    # Past an ample number, more budget buys longer trials as well as more of them.
-    return share * total, round(max(_FEWEST_TRIALS, min(affordable, (_AMPLE_TRIALS * affordable) ** 0.5)))

@@ -1,23 +1,22 @@
-"""Learns which flips keep the label, from a network that never trained on a flipped image."""
+"""Learns which flips keep the label, from networks that never trained on them."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
 from avidity.data.folds import Indices
-from avidity.ensemble.calibration import Probabilities, fit_calibration, losses, standard_error
+from avidity.ensemble.calibration import Numbers, Probabilities, fit_calibration, losses, standard_error
+from avidity.settings import AugmentationSettings
 from avidity.spaces.augmentation import VIEWS, Symmetry, View
 
-# What a view may cost, as shares of what the network has learned.
+Harms = Mapping[View, Numbers]
+"""What a view costs each held-out image, as a share of what the network has learned."""
+
 _CLEAR_HARM = 0.03
 _POSSIBLE_HARM: dict[View, float] = {"mirrored": 0.15, "upended": 0.1, "transposed": 0.1}
 
 
-def find_symmetry(predictions: Mapping[View, Probabilities], labels: Indices) -> Symmetry:
-    """The largest symmetry under all of whose views held-out images are recognised as well as they are upright.
-
-    A wrong flip costs several times what a right one gains, so weak evidence counts against a view.
-    """
+def harms_of_views(predictions: Mapping[View, Probabilities], labels: Indices) -> Harms:
     even = np.zeros(predictions["plain"].shape[1])
     calibration = fit_calibration(predictions["plain"], labels, np.ones(len(labels)), even, even)
     upright = losses(predictions["plain"], labels, calibration)
@@ -25,12 +24,34 @@ def find_symmetry(predictions: Mapping[View, Probabilities], labels: Indices) ->
     learned = gain_over_guessing.mean()
     if learned <= 2 * standard_error(gain_over_guessing):
         # A network that has learned nothing is indifferent to every flip.
-        return "none"
+        return {}
+    return {view: (losses(votes, labels, calibration) - upright) / learned for view, votes in predictions.items()}
+
+
+def allowed_symmetry(evidence: Sequence[Harms], settings: AugmentationSettings) -> Symmetry:
+    """The largest under all of whose views held-out images are recognised as well as they are upright.
+
+    A wrong flip costs several times what a right one gains, so weak evidence counts against a view.
+    """
+    known = known_flips(settings)
 
     def is_harmless(view: View) -> bool:
-        harm = (losses(predictions[view], labels, calibration) - upright) / learned
+        if view in known:
+            return known[view]
+        if not (seen := [harms[view] for harms in evidence if view in harms]):
+            return False
+        harm = np.concatenate(seen)
         mean, error = harm.mean(), standard_error(harm)
         return bool(mean - 2 * error < _CLEAR_HARM and mean + error < _POSSIBLE_HARM[view])
 
-    harmless = {view for view in predictions if view == "plain" or is_harmless(view)}
-    return next(symmetry for symmetry in reversed(VIEWS) if harmless.issuperset(VIEWS[symmetry]))
+    return next(symmetry for symmetry in reversed(VIEWS) if all(map(is_harmless, VIEWS[symmetry])))
+
+
+def known_flips(settings: AugmentationSettings) -> dict[View, bool]:
+    said: dict[View, bool | None] = {
+        "plain": True,
+        "mirrored": settings.turn or settings.mirror,
+        "upended": settings.turn or settings.upend,
+        "transposed": settings.turn,
+    }
+    return {view: keeps_label for view, keeps_label in said.items() if keeps_label is not None}

@@ -1,7 +1,8 @@
 """What the search algorithms run against. They know nothing of images or networks."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Generator, Hashable, Iterable, Sequence
+from contextlib import closing
 from functools import partial
 from random import Random
 from typing import Any, Literal, Protocol
@@ -11,6 +12,9 @@ from avidity.settings import ImmunesSettings
 from avidity.training.patience import Patience
 
 Birth = Literal["founder", "clone", "growth", "newcomer"]
+
+Child = tuple[Any, Individual | None]
+"""A genome and its parent."""
 
 _MUTATION_TRIES, _DRAWS = 1000, 50
 
@@ -42,7 +46,8 @@ class Arena(ABC):
         self._tried: set[Hashable] = set()
 
     @abstractmethod
-    def score(self, genome: Any, birth: Birth, parent: Individual | None) -> Individual: ...
+    def score(self, birth: Birth, brood: Iterable[Child]) -> Generator[Individual, None, None]:
+        """In order. It may look ahead in the brood."""
 
     def is_affordable(self, genome: Any) -> bool:
         return True
@@ -83,16 +88,21 @@ class Arena(ABC):
         self.checkpoint(population, SearchState(self.generation + 1, tuple(one.id for one in population), inner, outer))
         self.generation += 1
 
-    def _evaluate(self, birth: Birth, brood: Iterable[tuple[Any | None, Individual | None]]) -> list[Individual]:
-        scored = []
-        for genome, parent in brood:
-            if self.evaluations and self.is_spent():
-                break
-            if genome is not None:
-                self._tried.add(self.space.express(genome))
-                scored.append(self.score(genome, birth, parent))
+    def _evaluate(self, birth: Birth, brood: Iterable[Child]) -> list[Individual]:
+        scored: list[Individual] = []
+        if self.evaluations and self.is_spent():
+            return scored
+        with closing(self.score(birth, (self._noted(child) for child in brood if child[0] is not None))) as results:
+            for individual in results:
+                scored.append(individual)
                 self.evaluations += 1
+                if self.is_spent():
+                    break
         return scored
+
+    def _noted(self, child: Child) -> Child:
+        self._tried.add(self.space.express(child[0]))
+        return child
 
     def _is_repeat(self, genome: Any) -> bool:
         return self.settings.novel_offspring and self.space.express(genome) in self._tried

@@ -36,12 +36,8 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
 
     lineages: list[tuple[GraphGenome, Individual | None]] = [(one.genome, one) for one in best]
     lineages = lineages or [(genome, None) for genome in plan.starts[: plan.settings.final.members]]
-    finalists = [
-        arena.train_in_full(genome, parent, allowance)
-        for allowance, (genome, parent) in zip(
-            member_allowances(trials, len(lineages), observer), lineages, strict=False
-        )
-    ]
+    allowances = zip(member_allowances(trials, len(lineages), observer), lineages, strict=False)
+    finalists = list(trials.train_in_order(arena.final_order(*lineage, share) for share, lineage in allowances))
     split = final_split(trials.data, plan.settings.hold_out)
     choice, estimate = fixed_vote(trials, _by_affinity(trials, sound(finalists)), split)
     return Delivery(choice, estimate, population, stopped_by)

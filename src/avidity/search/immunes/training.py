@@ -1,21 +1,22 @@
 """The arena in which genomes are real networks, scored by partial training."""
 
 import math
-from collections.abc import Hashable, Sequence
+from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any
 
 from avidity.nets.build import cost_of
 from avidity.search.candidate import Candidate, Origin
-from avidity.search.immunes.arena import Arena, Birth
+from avidity.search.immunes.arena import Arena, Birth, Child
 from avidity.search.immunes.plan import Plan
 from avidity.search.immunes.splits import partial_split, partial_steps
+from avidity.search.order import Inheritance, Order
 from avidity.search.papers import final_split, pad_and_crop
 from avidity.search.population import Individual, SearchState, mean_score
 from avidity.search.progress import Observer
 from avidity.search.sizing import augmentation_for, task_of
-from avidity.search.trials import Inheritance, Trials
+from avidity.search.trials import Trials
 from avidity.spaces.augmentation import Augmentation, Symmetry
 from avidity.spaces.graph import Graph, GraphGenome, add_nodes, decode_graph, mutate_graph
 from avidity.spaces.shapes import Task
@@ -61,18 +62,14 @@ class TrainingArena(Arena):
         self._stop_at = -math.inf if math.isinf(plan.search) else trials.left - plan.search
         self._dearest_trial = 0.0
 
-    def score(self, genome: Any, birth: Birth, parent: Individual | None) -> Candidate:
-        partial, graph, budget = self.settings.partial, decode_graph(genome, self._task), self._trials.budget
-        left, steps = self._trials.left, partial_steps(self._split, self.settings)
-        allowance = Allowance(min(steps, max(1, left)) if budget.unit == "steps" else steps, "steps")
-        stopping = Patience(partial.patience, partial.threshold) if partial.max_epochs > partial.patience else None
-        job = Job(graph, self._recipe(graph, final=False), self._split, allowance, early_stopping=stopping)
-        candidate = self._train(job, genome, birth, parent)
-        if budget.unit == "seconds":
-            self._dearest_trial = max(self._dearest_trial, left - self._trials.left)
-        return candidate
+    def score(self, birth: Birth, brood: Iterable[Child]) -> Generator[Candidate, None, None]:
+        trials, last = self._trials, self._trials.left
+        for candidate in trials.train_in_order(self._trials_of(birth, brood)):
+            if trials.budget.unit == "seconds":
+                self._dearest_trial, last = max(self._dearest_trial, last - trials.left), trials.left
+            yield candidate
 
-    def train_in_full(self, genome: GraphGenome, parent: Individual | None, allowance: Allowance) -> Candidate:
+    def final_order(self, genome: GraphGenome, parent: Individual | None, allowance: Allowance) -> Order:
         """Section III-E. With an infinite allowance it takes the settings' epochs."""
         graph, split = decode_graph(genome, self._task), final_split(self._trials.data, self.settings.hold_out)
         steps = self.settings.final.epochs * steps_per_epoch(len(split.training), self._plan.final_batch_size)
@@ -82,7 +79,7 @@ class TrainingArena(Arena):
             split,
             Allowance(steps, "steps") if math.isinf(allowance.amount) else allowance,
         )
-        return self._train(job, genome, "final", parent)
+        return self._order(job, genome, "final", parent)
 
     def is_affordable(self, genome: Any) -> bool:
         return cost_of(decode_graph(genome, self._task)).work <= self._plan.max_work
@@ -98,11 +95,23 @@ class TrainingArena(Arena):
         self._observer.scores(self.generation, survivors[0].score, mean_score(survivors))
         self._trials.save_search(state, state.population)
 
-    def _train(self, job: Job, genome: GraphGenome, origin: Origin, parent: Individual | None) -> Candidate:
+    def _trials_of(self, birth: Birth, brood: Iterable[Child]) -> Iterator[Order]:
+        partial, trials, steps = self.settings.partial, self._trials, partial_steps(self._split, self.settings)
+        stopping = Patience(partial.patience, partial.threshold) if partial.max_epochs > partial.patience else None
+        # Reckoned before any of them has run, so that it is the same for any number of workers.
+        left = trials.left if trials.budget.unit == "steps" else math.inf
+        for genome, parent in brood:
+            graph, allowance = decode_graph(genome, self._task), Allowance(min(steps, max(1, left)), "steps")
+            job = Job(graph, self._recipe(graph, final=False), self._split, allowance, early_stopping=stopping)
+            yield self._order(job, genome, birth, parent)
+            if (left := left - allowance.amount) <= 0:
+                return
+
+    def _order(self, job: Job, genome: GraphGenome, origin: Origin, parent: Individual | None) -> Order:
         trials, forebears = self._trials, self._trials.forebears if origin == "founder" else []
         source = trials.candidates[parent.id] if parent else next((f for f in forebears if f.genome == genome), None)
         inheritance: Inheritance = "overlap" if self.settings.partial_inheritance else "whole layers"
-        return trials.train(job, genome, origin, self.generation, source, trials.objective.score, inheritance)
+        return Order(job, genome, origin, self.generation, source, trials.objective.score, inheritance)
 
     def _recipe(self, graph: Graph, *, final: bool) -> Recipe:
         partial, full, plan = self.settings.partial, self.settings.final, self._plan

@@ -15,6 +15,7 @@ from torch import Tensor, nn
 
 from avidity.runs.folder import STORE, weights_file
 from avidity.search.candidate import Candidate, Origin
+from avidity.search.order import Order
 from avidity.search.progress import Observer
 from avidity.search.si_enas.evolution import Child, Fitness
 from avidity.search.si_enas.exam import Exam, validation_batches
@@ -129,7 +130,7 @@ class TrainingHabitat:
             return replace(self._worker.examine(job, self._network(individual)), inherited=1.0)
 
         genome, first_entry = self._plan.genome(individual), trials.candidates[self._ids[individual]]
-        return trials.record(job, examine, genome, "survivor", generation, first_entry, trials.objective.score)
+        return trials.record(Order(job, genome, "survivor", generation, first_entry, trials.objective.score), examine)
 
     def _make_weights(self) -> Weights:
         dropout, hardware = self.template.frame.dropout, self._worker.hardware
@@ -183,7 +184,9 @@ class TrainingHabitat:
         """A genome gets one line in the journal, with the fitness that it was born with."""
         if individual not in self._ids:
             job, (accuracy, images) = self._job(individual), self.exam.accuracy(individual)
-            line = self._trials.draft(job, self._plan.genome(individual), origin, self.state.generation, parent)
+            trials, genome = self._trials, self._plan.genome(individual)
+            source = None if parent is None else trials.candidates[parent]
+            line = trials.draft(Order(job, genome, origin, self.state.generation, source, trials.objective.score))
             line = replace(line, score=fitness[individual], accuracy=accuracy, scored_images=images)
             self._ids[individual] = self._trials.append(replace(line, inherited=float(parent is not None))).id
 

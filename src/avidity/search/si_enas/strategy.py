@@ -6,13 +6,14 @@ from collections.abc import Sequence
 from avidity.ensemble.selection import Choice
 from avidity.search.candidate import Candidate
 from avidity.search.delivery import Delivery, member_allowances, sound
+from avidity.search.order import Inheritance, Order
 from avidity.search.papers import announce, final_split, fixed_vote
 from avidity.search.progress import Observer
 from avidity.search.si_enas.evolution import evolve, initial_population
 from avidity.search.si_enas.habitat import TrainingHabitat
 from avidity.search.si_enas.plan import Plan
 from avidity.search.sizing import task_of
-from avidity.search.trials import Inheritance, Trials
+from avidity.search.trials import Trials
 from avidity.settings import Settings
 from avidity.spaces.cells import Cells, decode_cells
 from avidity.training.budget import Allowance
@@ -43,11 +44,14 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
         used.final.epochs * steps_per_epoch(len(split.training), plan.final_recipe.batch_size), "steps"
     )
     inheritance: Inheritance = "overlap" if used.final.inherit else "none"
-    allowances, finalists = member_allowances(trials, len(lineages[: used.final.members]), observer), []
-    for allowance, (cells, survivor) in zip(allowances, lineages, strict=False):
-        genome, allowance = plan.genome(cells), every_epoch if math.isinf(allowance.amount) else allowance
+
+    def final_order(allowance: Allowance, lineage: tuple[Cells, Candidate | None]) -> Order:
+        genome, allowance = plan.genome(lineage[0]), every_epoch if math.isinf(allowance.amount) else allowance
         job = Job(decode_cells(genome, task_of(trials.data)), plan.final_recipe, split, allowance)
-        finalists.append(trials.train(job, genome, "final", generation, survivor, trials.objective.score, inheritance))
+        return Order(job, genome, "final", generation, lineage[1], trials.objective.score, inheritance)
+
+    allowances = member_allowances(trials, len(lineages[: used.final.members]), observer)
+    finalists = list(trials.train_in_order(map(final_order, allowances, lineages)))
     choice, estimate = fixed_vote(trials, _equal_votes(finalists), split)
     return Delivery(choice, estimate, kept, stopped_by)
 
