@@ -48,7 +48,7 @@ def main() -> None:
                 clones = arena.mutated_clones([(parent, rate)] * settings.immunes.clones)
                 (grown,), full = (
                     arena.augmented_copies([parent]),
-                    arena.train_in_full(parent.genome, parent, budget.allow(inf)),
+                    next(trials.train_in_order([arena.final_order(parent.genome, parent, budget.allow(inf))])),
                 )
                 outcomes.append((fmean(clone.score for clone in clones), grown.score, full.score))
                 print(

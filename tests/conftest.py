@@ -1,7 +1,13 @@
+import os
+
 import pytest
+import safetensors.torch
 import torch
 from hypothesis import settings
 from made import run_fit, save_folders, stripes
+
+# No test may reach the real Hub.
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
 settings.load_profile("quick")
@@ -28,3 +34,15 @@ def photo_run(photos, tmp_path_factory):
     out = tmp_path_factory.mktemp("runs") / "photos"
     run_fit(photos, out, steps=80)
     return out
+
+
+@pytest.fixture(scope="session")
+def trunk_file(tmp_path_factory):
+    """Even with random weights, its features tell stripes apart."""
+    import timm
+
+    path = tmp_path_factory.mktemp("weights") / "test_resnet.safetensors"
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        safetensors.torch.save_file(timm.create_model("test_resnet").state_dict(), path)
+    return path

@@ -14,6 +14,8 @@ from avidity.runs.folder import RunFolder
 from avidity.search.progress import Observer
 from avidity.settings import resolve_settings
 
+DEFAULTS = {"device": "cpu", "pretrained": False}
+
 
 def stripes(count, size=(12, 12), bands=3, seed=0):
     """Noisy images of three classes: horizontal stripes, vertical stripes and a chequerboard."""
@@ -41,11 +43,11 @@ def save_folders(root, images, labels, names=("rows", "columns", "checks")):
 
 
 def read(data, /, **settings):
-    return read_training_set(str(data), resolve_settings(**settings), lambda seconds: None)
+    return read_training_set(str(data), resolve_settings(**DEFAULTS | settings), lambda seconds: None)
 
 
 def run_fit(data, out, /, **settings):
-    return fit(str(data), out, resolve_settings(**{"device": "cpu"} | settings), Observer(), time.monotonic())
+    return fit(str(data), out, resolve_settings(**DEFAULTS | settings), Observer(), time.monotonic())
 
 
 class Notes(Observer):
@@ -57,7 +59,7 @@ class Notes(Observer):
 
 
 def fit_with_notes(data, out, starts=None, **options):
-    settings, notes = resolve_settings(None, starts and starts.settings, **{"device": "cpu"} | options), Notes()
+    settings, notes = resolve_settings(None, starts and starts.settings, **DEFAULTS | options), Notes()
     summary = fit(data, out, settings, notes, time.monotonic(), starts.genomes(settings) if starts else ())
     return summary, RunFolder.open(out), notes.text
 

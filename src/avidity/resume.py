@@ -20,6 +20,7 @@ from avidity.search.starts import without_frames
 from avidity.search.strategies import STRATEGIES
 from avidity.search.trials import Trials
 from avidity.settings import Settings, resolve_settings
+from avidity.spaces.transfer import TrunkGenome
 from avidity.training.budget import Budget, OutOfTime
 from avidity.workers.local import LocalWorker
 
@@ -122,6 +123,7 @@ class _Resumer:
         # auto sizes its networks to the new budget, and takes up those of its survivors that still suit it.
         if settings.strategy == "auto" and not last.is_from_genomes:
             genomes = []
+        genomes = [genome for genome in genomes if not isinstance(genome, TrunkGenome)]
         starts = [genome for index, genome in enumerate(genomes) if genome not in genomes[:index]]
         values = without_frames(settings.model_dump()) if starts else settings.model_dump()
         settings = resolve_settings(None, values, search={"keep_searching": bool(starts and state.population)})

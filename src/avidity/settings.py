@@ -39,7 +39,7 @@ class _Section(BaseModel):
 
 
 class DataSettings(_Section):
-    max_side: int = Field(128, ge=8)
+    max_side: int | None = Field(None, ge=8)
     folds: int | None = Field(None, ge=2, le=100)
     label: str | None = Field(None, min_length=1)
     group: str | None = Field(None, min_length=1)
@@ -189,6 +189,8 @@ class Settings(_Section):
     strategy: Literal["auto", "immunes", "random", "ga", "si-enas"] = "auto"
     preset: str | None = None
     metric: Metric = "accuracy"
+    pretrained: bool = True
+    backbones: tuple[str, ...] = ()
     data: DataSettings = DataSettings()
     search: SearchSettings = SearchSettings()
     augmentation: AugmentationSettings = AugmentationSettings()
@@ -196,6 +198,10 @@ class Settings(_Section):
     ensemble: EnsembleSettings = EnsembleSettings()
     immunes: ImmunesSettings = ImmunesSettings()
     si_enas: SiEnasSettings = SiEnasSettings()
+
+    @property
+    def uses_trunks(self) -> bool:
+        return self.pretrained and self.strategy == "auto"
 
     @model_validator(mode="before")
     @classmethod
@@ -211,6 +217,8 @@ class Settings(_Section):
             raise ValueError(f"[immunes] and its presets do not apply to {self.strategy}; add --strategy immunes")
         if self.strategy != "si-enas" and self.si_enas != SiEnasSettings():
             raise ValueError(f"[si_enas] and its presets do not apply to {self.strategy}; add --strategy si-enas")
+        if self.backbones and not self.uses_trunks:
+            raise ValueError("a backbone is a pretrained network, which needs auto and not --no-pretrained")
         if self.strategy != "auto" and self.augmentation != AugmentationSettings():
             raise ValueError(f"[augmentation] applies only to auto; {self.strategy} has its own setting, flip")
         if self.strategy in IMMUNES_STRATEGIES and self.search.share == 0:

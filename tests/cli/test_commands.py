@@ -16,7 +16,7 @@ def test_fit_by_the_clock_gives_json_on_stdout_and_plain_progress_on_stderr(phot
     summary = json.loads(done.stdout)
     low, high = summary["expected_accuracy_interval"]
     assert 0.5 < low <= summary["expected_accuracy"] <= high <= 1
-    assert "left] Training candidate " in done.stderr
+    assert "left] Training lineage 1" in done.stderr
     assert "\x1b" not in done.stderr
     settings = json.loads((tmp_path / "run" / "run.json").read_text())["settings"]
     assert (settings["time"], settings["seed"]) == (15, 4)

@@ -18,7 +18,7 @@ def worker(tmp_path_factory):
 
 
 def plan(worker, steps):
-    return make_plan(worker, Budget(steps, "steps", 0), Settings(), ())
+    return make_plan(worker, Budget(steps, "steps", 0), Settings(pretrained=False), ())
 
 
 def test_a_few_epochs_all_go_into_one_delivered_network(worker):
@@ -36,14 +36,14 @@ def test_more_budget_buys_larger_networks_a_search_and_more_members(worker):
 def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):
     def planned_work(work_per_second):
         monkeypatch.setattr(worker, "seconds_per_step", lambda a, r: a.cost().work * r.batch_size / work_per_second)
-        return make_plan(worker, Budget(60, "seconds", time.monotonic()), Settings(), ()).work
+        return make_plan(worker, Budget(60, "seconds", time.monotonic()), Settings(pretrained=False), ()).work
 
     assert planned_work(1e10) < planned_work(1e11) < planned_work(1e12)
 
 
 def test_the_overhead_of_tiny_networks_does_not_keep_the_plan_small(worker, monkeypatch):
     monkeypatch.setattr(worker, "seconds_per_step", lambda a, r: 0.02 + a.cost().work * r.batch_size / 1e13)
-    assert make_plan(worker, Budget(8, "seconds", time.monotonic()), Settings(), ()).work > 1e6
+    assert make_plan(worker, Budget(8, "seconds", time.monotonic()), Settings(pretrained=False), ()).work > 1e6
 
 
 def test_a_budget_in_steps_uses_no_clock(worker, monkeypatch):

@@ -37,6 +37,9 @@ Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by fit."
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _DEVICE_HELP = "auto, cpu, cuda, cuda:N or mps."
 Device = Annotated[str, typer.Option(help=_DEVICE_HELP)]
+Backbones = Annotated[
+    list[str] | None, typer.Option(metavar="NAME[=FILE]", help="One more pretrained network: any timm model.")
+]
 _RESEARCH = "Research"
 Plugins = Annotated[
     list[Path] | None,
@@ -63,6 +66,10 @@ def fit(
         typer.Option(metavar="COLUMN|REGEX", help="Keeps one patient's, plate's or video's images in one fold."),
     ] = None,
     label: LabelColumn = None,
+    pretrained: Annotated[
+        bool | None, typer.Option(help="Try pretrained networks, downloading them if need be.", show_default="on")
+    ] = None,
+    backbone: Backbones = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="More settings. Options win.")] = None,
     preset: Annotated[
         str | None,
@@ -109,6 +116,8 @@ def fit(
         "device": device,
         "strategy": strategy,
         "preset": preset,
+        "pretrained": pretrained,
+        "backbones": backbone,
     }
     columns = {name: value for name, value in (("group", group), ("label", label)) if value is not None}
     options |= {"metric": metric, "search": search or None, "data": columns or None}
@@ -187,6 +196,14 @@ def out_of_fold(run: Run, as_json: AsJson = False) -> None:
     with heavy_imports():
         from avidity.ensemble.out_of_fold import out_of_fold_table
     output.print_table(out_of_fold_table(run), as_json)
+
+
+@app.command()
+def fetch(backbone: Backbones = None) -> None:
+    """Download the pretrained networks now (450 MB), for a machine that will be offline."""
+    with heavy_imports():
+        from avidity.search.pretrained.backbones import fetch_weights
+    fetch_weights(backbone or (), lambda text: print(output.printable(text), flush=True))
 
 
 @app.command()

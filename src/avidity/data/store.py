@@ -17,6 +17,9 @@ from avidity.data.scratch import Spool
 from avidity.data.skipping import Skipped
 from avidity.errors import AvidityError
 
+SCRATCH_SIDE = 128
+"""The most that a network from scratch makes use of."""
+
 _STATISTICS_ELEMENTS = 1 << 22
 _FEW_LEVELS, _TIMED_IMAGES = 64, 6
 _SHRINKAGE_THAT_LOSES_DETAIL = 1.5
@@ -97,7 +100,8 @@ def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStor
         pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
     numbers: dict[bytes, int] = {}
     groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
-    is_large = natural.width >= _SHRINKAGE_THAT_LOSES_DETAIL * canvas.width and min(natural.shape[:2]) >= TILE_SIDE
+    shrinkage = (natural.height * natural.width) ** 0.5 / min(max_side, SCRATCH_SIDE)
+    is_large = shrinkage >= _SHRINKAGE_THAT_LOSES_DETAIL and min(natural.height, natural.width) >= TILE_SIDE
     described = _describe(pixels, canvas)
     return ImageStore(pixels, described, groups, np.array(rows), skipped.problems, sources, parts if is_large else ())
 

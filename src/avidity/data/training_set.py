@@ -12,12 +12,13 @@ from avidity.data.groups import conflicts, group_names, grouping_hint, joined
 from avidity.data.images import Label, LabelledImages, Pace
 from avidity.data.limits import MOST_CLASSES
 from avidity.data.sources import open_source
-from avidity.data.store import ImageStore, build_store
+from avidity.data.store import SCRATCH_SIDE, ImageStore, build_store
 from avidity.errors import AvidityError, some
 from avidity.settings import Settings
 
 _SMALLEST_USEFUL_VALIDATION_PART = 30
 _LIKE_BLANKS = ("na", "n/a", "nan", "null", "?")
+_TRUNK_SIDE, _MOST_AT_TRUNK_SIDE = 224, 10_000
 _LOPSIDED, _MOST_LISTED = 5, 10
 _MOST_SCORED = 5000
 """More would narrow the estimate little, and take time from training."""
@@ -101,7 +102,9 @@ def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
     parts = [train, source["val"]()] if "val" in source else [train]
     labels = number_labels([label for part in parts for label in part.labels], classes, "The validation part")
     named_groups = [name for part in parts for name in group_names(part, group)] if group else []
-    store = build_store([part.images for part in parts], settings.data.max_side, pace)
+    for_trunks = settings.uses_trunks and len(labels) <= _MOST_AT_TRUNK_SIDE
+    max_side = settings.data.max_side or (_TRUNK_SIDE if for_trunks else SCRATCH_SIDE)
+    store = build_store([part.images for part in parts], max_side, pace)
 
     labels, is_training = labels[store.rows], store.rows < len(train.labels)
     counts = np.bincount(labels[is_training], minlength=len(classes))

@@ -34,8 +34,10 @@ class Objective:
 
     def smooth_score(self, probabilities: Probabilities, labels: Indices) -> float:
         """From 0 to 1. It ranks networks on few images far more steadily than accuracy does."""
-        loss = float(self.losses(probabilities, labels, self.calibrate(probabilities, labels)).mean())
-        return math.exp(-loss) if self.metric == "nll" else 1 - loss
+        return self.score_of(self.losses(probabilities, labels, self.calibrate(probabilities, labels)))
+
+    def score_of(self, losses: Numbers) -> float:
+        return math.exp(-losses.mean()) if self.metric == "nll" else 1 - float(losses.mean())
 
     def score(self, probabilities: Probabilities, labels: Indices) -> float:
         """The metric itself, from 0 to 1. For nll that is the geometric mean of the right class's probability."""

@@ -7,14 +7,16 @@ from pydantic import Field
 from avidity.nets.cells import CellNetwork
 from avidity.nets.chain import ChainNetwork
 from avidity.nets.graph import GraphNetwork, graph_cost
+from avidity.nets.transfer import TransferNetwork
 from avidity.spaces.cells import Stack
 from avidity.spaces.chain import Chain
 from avidity.spaces.graph import Graph
 from avidity.spaces.shapes import Cost
+from avidity.spaces.transfer import Transfer
 from avidity.spaces.wiring import stack_cost
 
-Architecture = Annotated[Chain | Graph | Stack, Field(discriminator="kind")]
-Network = ChainNetwork | GraphNetwork | CellNetwork
+Architecture = Annotated[Chain | Graph | Stack | Transfer, Field(discriminator="kind")]
+Network = ChainNetwork | GraphNetwork | CellNetwork | TransferNetwork
 
 
 def build_network(architecture: Architecture) -> Network:
@@ -25,6 +27,8 @@ def build_network(architecture: Architecture) -> Network:
             return GraphNetwork(architecture)
         case Stack():
             return CellNetwork(architecture)
+        case Transfer():
+            return TransferNetwork(architecture)
 
 
 def cost_of(architecture: Architecture) -> Cost:
@@ -36,3 +40,5 @@ def cost_of(architecture: Architecture) -> Cost:
             return graph_cost(architecture)
         case Stack():
             return stack_cost(architecture)
+        case Transfer():
+            return architecture.cost

@@ -10,10 +10,11 @@ from avidity.spaces.augmentation import View
 from avidity.spaces.cells import CellGenome
 from avidity.spaces.graph import GraphGenome
 from avidity.spaces.macro import Genome
+from avidity.spaces.transfer import TrunkGenome
 from avidity.training.recipe import Recipe
 from avidity.workers.job import Failure
 
-AnyGenome = Annotated[Genome | GraphGenome | CellGenome, Field(discriminator="kind")]
+AnyGenome = Annotated[Genome | GraphGenome | CellGenome | TrunkGenome, Field(discriminator="kind")]
 Origin = Literal["probe", "founder", "sibling", "clone", "growth", "newcomer", "offspring", "survivor", "final"]
 
 

@@ -1,7 +1,7 @@
 """What every strategy does at the end: share the time that is left among its members, and describe the ensemble."""
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from avidity.data.training_set import TrainingSet
@@ -90,9 +90,20 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
         weights |= {one: family.share * weight / sum(own.values()) for one, weight in own.items()}
         temperatures |= dict.fromkeys(own, family.temperature)
     if len(weights) > most:
-        heaviest = sorted(weights, key=lambda one: (weights[one], witnesses[one].score))[-most:]
-        return choose_among(trials, [one for one in finalists if one.id in heaviest], most)
+        kept = by_priority(trials, weights)[:most]
+        return choose_among(trials, kept, most)
     return Choice(weights, verdict.calibration, temperatures), estimate
+
+
+def by_priority(trials: Trials, weights: Mapping[int, float]) -> list[Candidate]:
+    """For where not all can stay: each family's heaviest, the best first, and then the others by weight."""
+
+    def score(one: Candidate) -> float:
+        return (witness_of(trials, one) or one).score
+
+    members = sorted((trials.candidates[one] for one in weights), key=lambda one: (weights[one.id], score(one)))
+    leaders = sorted({family_of(one): one for one in members}.values(), key=score, reverse=True)
+    return leaders + [one for one in reversed(members) if one not in leaders]
 
 
 def witness_of(trials: Trials, candidate: Candidate) -> Candidate | None:
@@ -105,7 +116,7 @@ def witness_of(trials: Trials, candidate: Candidate) -> Candidate | None:
 
 def family_of(candidate: Candidate) -> str:
     """Networks of one family are about as sure of themselves, so their votes can be averaged as they are."""
-    return candidate.architecture.kind
+    return f"trunk {candidate.id}" if candidate.architecture.kind == "trunk" else candidate.architecture.kind
 
 
 def describe_choice(trials: Trials, choice: Choice) -> EnsembleRecord:

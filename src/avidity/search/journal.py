@@ -35,6 +35,10 @@ def _resolution(shape: dict[str, int]) -> str:
 
 
 def _layers(architecture: dict[str, Any]) -> str:
+    if architecture["kind"] == "trunk":
+        taps = " ".join(f"{tap['kind']}({tap['stage']})" for tap in architecture["taps"])
+        tuned = f" tuned({architecture['tuned']:.0%})" * bool(architecture["tuned"])
+        return f"{architecture['backbone']}({architecture['side']}){tuned} | {taps}"
     if architecture["kind"] == "cells":
         return " | ".join(map(_cell, architecture["cells"]))
     if architecture["kind"] == "graph":

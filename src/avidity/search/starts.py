@@ -18,6 +18,7 @@ from avidity.spaces.cells import CellGenome, is_valid
 from avidity.spaces.genes import Choices, Genes
 from avidity.spaces.graph import OPERATIONS, GraphGenome, choices_of
 from avidity.spaces.macro import FRAME, LAYER, RECIPE
+from avidity.spaces.transfer import TrunkGenome
 
 
 @dataclass(frozen=True)
@@ -94,6 +95,8 @@ def _parse(value: Any, origin: Path) -> AnyGenome:
 
 
 def _is_whole(genome: AnyGenome) -> bool:
+    if isinstance(genome, TrunkGenome):
+        return all(0 <= gene <= 1 for gene in genome.genes.values())
     if isinstance(genome, CellGenome):
         return is_valid(genome.cells) and min(genome.frame.width, genome.frame.resolution) >= 2
     if isinstance(genome, GraphGenome):

@@ -15,18 +15,19 @@ from avidity.settings import IMMUNES_STRATEGIES
 from avidity.spaces.cells import CellGenome
 from avidity.spaces.graph import GraphGenome
 from avidity.spaces.macro import Genome
+from avidity.spaces.transfer import TrunkGenome
 
 
 @dataclass(frozen=True)
 class Strategy:
-    genome: type
+    genome: type | tuple[type, ...]
     plan: type
     make_plan: Callable[..., Any]
     execute: Callable[..., Delivery]
 
 
 STRATEGIES = {
-    "auto": Strategy(Genome, auto_plan.Plan, auto_plan.make_plan, auto.execute),
+    "auto": Strategy((Genome, TrunkGenome), auto_plan.Plan, auto_plan.make_plan, auto.execute),
     "si-enas": Strategy(CellGenome, si_enas_plan.Plan, si_enas_plan.make_plan, si_enas.execute),
     **dict.fromkeys(
         IMMUNES_STRATEGIES, Strategy(GraphGenome, immunes_plan.Plan, immunes_plan.make_plan, immunes.execute)

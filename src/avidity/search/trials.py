@@ -175,7 +175,7 @@ class Trials:
     def _start(self, order: Order, ahead: int) -> Task[Outcome]:
         """Seeds the job, and hands it the parent's weights. `ahead` others will enter the journal before it."""
         self.budget.mind_deadline()
-        job, parent, place, weights = order.job, order.parent, len(self.candidates) + ahead, None
+        job, parent, place, weights = order.job, order.parent, len(self.candidates) + ahead, order.job.parent_weights
         if parent and order.inherits:
             weights = self.run.read_tensors(weights_file(parent.id))
             if order.inheritance == "whole layers":
@@ -211,7 +211,8 @@ class Trials:
         if not all(tensor.isfinite().all() for tensor in (probabilities, *outcome.weights.values())):
             return replace(line, diverged=True, failure="diverged")
         held_out = {"rows": torch.from_numpy(job.split.scoring)} | {str(v): p for v, p in outcome.held_out.items()}
-        self.run.write_tensors(weights_file(line.id), outcome.weights)
+        if outcome.weights:
+            self.run.write_tensors(weights_file(line.id), outcome.weights)
         self.run.write_tensors(held_out_file(line.id), held_out)
         if not len(labels):
             return line

@@ -34,7 +34,7 @@ class Optimiser:
         The factor is a tensor so that a CUDA graph can replay the step at another rate.
         """
         weights = weights or self._weights
-        gradients = list(zip(weights, torch.autograd.grad(loss, weights), strict=True))
+        gradients = list(zip(weights, torch.autograd.grad(loss, weights, materialize_grads=True), strict=True))
         match self._recipe.optimiser:
             case "muon":
                 self._muon([pair for pair in gradients if pair[0].ndim == 4], rate_factor)

@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from avidity.nets.transfer import TransferNetwork
 from avidity.training.augment import augment, mix
 from avidity.training.device import Hardware
 from avidity.training.optimiser import Optimiser
@@ -25,12 +26,13 @@ class TrainingStep:
         self._rows = torch.zeros(recipe.batch_size, dtype=torch.long, device=hardware.device)
         self._rate_factor = torch.zeros((), device=hardware.device)
         self._graph: torch.cuda.CUDAGraph | None = None
-        self.taken = 0
+        # Nothing says that a timm model's step can be captured.
+        self._captures, self.taken = hardware.device.type == "cuda" and not isinstance(network, TransferNetwork), 0
 
     def __call__(self, rows: Tensor, rate_factor: float) -> None:
         self._rows.copy_(rows)
         self._rate_factor.fill_(rate_factor)
-        if self.taken == EAGER_STEPS and self._hardware.device.type == "cuda":
+        if self.taken == EAGER_STEPS and self._captures:
             # Launching a small network's hundreds of kernels one by one takes far longer than running them.
             self._graph = torch.cuda.CUDAGraph()
             with torch.cuda.device(self._hardware.device), torch.cuda.graph(self._graph):

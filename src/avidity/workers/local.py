@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
-from typing import Any
+from typing import Any, TypeVar
 
 import torch
 from torch import Tensor, nn
@@ -24,8 +24,10 @@ from avidity.training.recipe import Recipe
 from avidity.training.scoring import EarlyStopping, predict_rows
 from avidity.training.step import EAGER_STEPS, TrainingStep, draw_images
 from avidity.workers.job import Job, Outcome
-from avidity.workers.task import Task
+from avidity.workers.task import Result, Task
 
+Shared = TypeVar("Shared")
+Item = TypeVar("Item")
 Unfinished = Callable[[], tuple[Job, nn.Module]]
 
 TOO_LARGE = "The networks do not fit in this device's memory. Lower the batch size, width or resolution."
@@ -57,6 +59,12 @@ class LocalWorker:
     def wait(self, tasks: Sequence[Task[Any]]) -> None:
         """Until one of them is done."""
         tasks[0].finish()
+
+    def spread(
+        self, function: Callable[["LocalWorker", Shared, Item], Result], shared: Shared, items: Sequence[Item]
+    ) -> list[Result]:
+        """Calls the function for each item, on whichever workers there are. `shared` must not change."""
+        return [function(self, shared, item) for item in items]
 
     def run(self, job: Job, checkpoints: Checkpoints | None = None) -> Outcome:
         """A job that fails for lack of memory is charged one step, so that a budget in steps still ends."""

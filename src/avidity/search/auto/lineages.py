@@ -18,7 +18,7 @@ from avidity.search.order import Inheritance, Order
 from avidity.search.sizing import task_of
 from avidity.search.trials import Trials
 from avidity.settings import Settings
-from avidity.spaces.augmentation import VIEWS
+from avidity.spaces.augmentation import VIEWS, Augmentation
 from avidity.spaces.macro import Genome, decode
 from avidity.training.budget import Allowance
 from avidity.workers.job import Job
@@ -78,14 +78,23 @@ class Lineages:
         if len(latest) == _FAILURES_TO_GIVE_UP and not any(one.is_sound for one in latest):
             return None
         busy, rng = {order.lineage for order in running}, trials.rng(f"order {len(running)}")
-        has_model, left = any(lineage.trained for lineage in lineages), self._share(trials.left, running)
+        has_model, left = (
+            any(one.may_vote and one.is_sound for one in trials.of_this_round),
+            self._share(trials.left, running),
+        )
         idle = [lineage for lineage in lineages if lineage.number not in busy]
         if unfinished := next((one for one in idle if one.trained and not one.trained[-1].is_annealed), None):
             return self._tail(unfinished, running) if left > 0 else None
-        if not (turns := max(round(left / plan.turn), 0)) and (has_model or running):
+        # What trunks have left over still buys a lone network a short turn.
+        shortest = (
+            plan.turn / 2
+            if any(one.trained for one in lineages)
+            else min(plan.turn / 2, 2 * plan.probe_steps * plan.step_price)
+        )
+        if left <= max(shortest, plan.turn / 8) and (has_model or running):
             return None
 
-        turns = max(turns, 1)
+        turns = max(round(left / plan.turn), 1)
         lineage = next((one for one in idle[::-1] if not one.trained or self._turns_for(one, turns) > 0), None)
         if lineage is None:
             # A lone turn is better spent on another member of the last lineage than on a founder without a rival.
@@ -109,6 +118,12 @@ class Lineages:
         genome = self._breeder.adapted(genome, self._trials.rng("probe"), symmetry=self.evidence.symmetry())
         step, allowance = _Step("probe", genome, None, 0, inherits=False), Allowance(plan.probe_steps, "steps")
         return self._job(lineage, step, allowance)
+
+    def gentle_augmentation(self) -> Augmentation:
+        """For fine-tuning, which is over in a few epochs."""
+        traits = {"shift": 0.08, "zoom": 0.2, "rotation": 0.0, "warp": 0.0, "colour": 0.0, "mixing": 0.0}
+        genome = self._breeder.adapted(self._plan.founders[0], Random(0), symmetry=self.evidence.symmetry(), **traits)
+        return decode(genome, self._task).augmentation
 
     def survivors(self, lineage: Lineage) -> list[Candidate]:
         """Best first. Where children inherit, a candidate is compared only with those that have trained as long."""
@@ -189,7 +204,11 @@ class Lineages:
         if step.inherits and step.parent and step.parent.origin != "probe" and amount < self._plan.turn / 2:
             # Too short to recover from the full learning rate.
             span = (1 - max(amount, 0) / self._plan.turn, 1.0)
-        elif self._plan.ends_on_all_images and not lineage.trained:
+        elif (
+            self._plan.ends_on_all_images
+            and not lineage.trained
+            and not any(one.may_vote for one in trials.of_this_round)
+        ):
             amount, span = amount * (1 - TAIL), (0.0, 1 - TAIL)
         step = replace(step, genome=self._breeder.adapted(step.genome, rng, symmetry=self.evidence.symmetry()))
         return self._job(lineage, step, trials.budget.allow(amount * (1 - done)), span)

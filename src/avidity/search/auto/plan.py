@@ -14,6 +14,7 @@ import numpy as np
 from avidity.errors import AvidityError
 from avidity.search.auto.recipes import founding_recipe
 from avidity.search.auto.symmetry import known_flips
+from avidity.search.pretrained.backbones import BUILT_IN, Ladder, ladder_of
 from avidity.search.sizing import (
     batch_size_for,
     images_deserved,
@@ -25,6 +26,7 @@ from avidity.spaces.augmentation import VIEWS, Augmentation
 from avidity.spaces.chain import Chain
 from avidity.spaces.macro import Design, Genome, decode
 from avidity.spaces.operators import Size, founder, with_recipe
+from avidity.spaces.transfer import TrunkGenome
 from avidity.training.budget import Budget
 from avidity.training.recipe import Recipe
 from avidity.workers.local import LocalWorker
@@ -36,6 +38,7 @@ _SIZES = (
     *(Size(8, 8), Size(16, 8), Size(16, 16), Size(24, 16), Size(32, 16), Size(32, 24), Size(32, 32), Size(32, 48)),
     *(Size(32, 64), Size(32, 64, 1), Size(32, 96, 1), Size(32, 128, 1), Size(64, 64, 1), Size(64, 96, 1)),
 )
+_SMALLEST_FOR_TRUNKS, _LEAST_FOR_TRUNKS = 20, {"seconds": 15, "steps": 1000}
 _WIDE_GAP, _PLENTY_OF_EPOCHS = 2.2, 120
 _TYPICAL = Augmentation("mirror", shift=0.1)
 _TURN_STEPS, _MOST_TURNS, _LINEAGE_TURNS = 250, 12, 6
@@ -72,6 +75,7 @@ class Plan:
     tiled_founder: Genome | None
     tile_price: float
     """Of reading the images again, for their tiles."""
+    trunks: tuple[Ladder, ...]
 
     def recipe(self, design: Design) -> Recipe:
         rates = self.learning_rate, _MOMENTUM, _ADAM_RATE
@@ -86,8 +90,9 @@ class _Rung:
     batch_size: int
 
 
-def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: Sequence[Genome]) -> Plan:
-    """`starts`, where there are any, take the founder's place."""
+def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Sequence[Genome | TrunkGenome]) -> Plan:
+    """Genomes that are given take the place of the founder, and of the trunks to choose from."""
+    starts, trunks = [one for one in given if isinstance(one, Genome)], _trunks(worker, budget, settings, given)
     data, search, rng = worker.data, settings.search, Random(settings.seed)
     task, images = task_of(data), len(data.split(0).training)
     if settings.augmentation.turn and not task.image.is_square:
@@ -105,8 +110,8 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: S
     turns = max(turns, 1, math.ceil(len(starts) / worker.slots), _LINEAGE_TURNS * is_asked)
     searches = is_asked or (turns >= _LINEAGE_TURNS and search.share is None and not starts)
     probe = max(min(_PROBE_SHARE * total, total / turns / 2), _PROBE_STEPS * price)
-    must_probe = may_tile or len(known_flips(settings.augmentation)) < len(VIEWS["dihedral"])
-    probe *= must_probe and (epochs >= _EPOCHS_TO_PROBE or may_tile) and probe <= total / 5
+    must_probe = may_tile or bool(trunks) or len(known_flips(settings.augmentation)) < len(VIEWS["dihedral"])
+    probe *= must_probe and (epochs >= _EPOCHS_TO_PROBE or may_tile or bool(trunks)) and probe <= total / 5
     # Every member holds out a validation part, and so trains on the whole of the training part anyway.
     refits = search.final_training and not data.has_validation_part
 
@@ -138,7 +143,24 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: S
         population=search.population or 1,
         tiled_founder=tiled and with_recipe(tiled, rng, **recipe),
         tile_price=tile_price,
+        trunks=trunks,
     )
+
+
+def _trunks(
+    worker: LocalWorker, budget: Budget, settings: Settings, given: Sequence[Genome | TrunkGenome]
+) -> tuple[Ladder, ...]:
+    own, image = tuple(map(ladder_of, settings.backbones)), task_of(worker.data).image
+    if given:
+        names = {one.backbone for one in given if isinstance(one, TrunkGenome)}
+        if names and not settings.uses_trunks:
+            raise AvidityError("These genomes start from pretrained networks. Leave out --no-pretrained.")
+        known = [ladder for ladder in (*own, *BUILT_IN) if names & {rung.backbone for rung in ladder}]
+        others = sorted(names - {rung.backbone for ladder in known for rung in ladder})
+        return tuple(dict.fromkeys([*own, *known, *map(ladder_of, others)]))
+    can_pay = min(image.height, image.width) >= _SMALLEST_FOR_TRUNKS and budget.left() >= _LEAST_FOR_TRUNKS[budget.unit]
+    # The user's come first, so that they are tried even where time is short.
+    return own + BUILT_IN * (settings.uses_trunks and can_pay)
 
 
 def _turn_epochs(images: int) -> float:

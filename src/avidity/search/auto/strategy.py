@@ -1,13 +1,12 @@
 """`--strategy auto` from top to bottom: train lineages until the budget is spent, then choose among them all."""
 
-from collections.abc import Sequence
-
 from avidity.search.auto.lineages import Lineages
 from avidity.search.auto.plan import Plan
 from avidity.search.candidate import Candidate
 from avidity.search.delivery import Delivery, choose_among, sound
 from avidity.search.order import Order
 from avidity.search.population import SearchState, mean_score
+from avidity.search.pretrained.stage import TrunkStage
 from avidity.search.progress import Observer
 from avidity.search.trials import Trials
 from avidity.settings import Settings
@@ -17,20 +16,28 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
     trials.take_up_journal()
     lineages = Lineages(trials, plan, settings)
 
-    def next_order(running: Sequence[Order]) -> Order | None:
-        if order := lineages.next_order(running):
-            observer.phase(_describe(order, len(trials.candidates) + len(running)))
+    def announced(order: Order | None) -> Order | None:
+        if order:
+            observer.phase(_describe(order))
         return order
 
-    for candidate in trials.train_as_asked(next_order):
+    if plan.trunks and not any(lineage.trained for lineage in lineages.all()):
+        trunks = TrunkStage(trials, plan.trunks, observer)
+        list(trials.train_as_asked(lambda running: None if running else announced(lineages.next_probe())))
+        rival = max(lineages.evidence.from_scratch(), key=lambda one: one.score, default=None)
+        trunks.run(rival, lineages.gentle_augmentation())
+        del trunks  # It holds whole trunks and their features.
+
+    for candidate in trials.train_as_asked(lambda running: announced(lineages.next_order(running))):
         if candidate.is_from_search and (survivors := _survivors(lineages)):
             observer.scores(candidate.generation, survivors[0].score, mean_score(survivors))
             state = SearchState(candidate.generation + 1, tuple(one.id for one in survivors))
             trials.save_search(state, (one.id for one in trials.of_this_round))
 
     observer.phase("Choosing the ensemble")
-    trained = [one for one in trials.of_this_round if one.origin != "probe" or not one.is_sound]
-    voters = [one for one in sound(trained) if one.may_vote] or sound(trained)
+    # Only where the time or the memory ran out first must a half-trained network do.
+    voters = [one for one in trials.of_this_round if one.may_vote and one.is_sound]
+    voters = voters or sound([one for one in trials.of_this_round if one.lineage is not None])[-1:]
     choice, estimate = choose_among(trials, voters, settings.ensemble.max_members)
     survivors = _survivors(lineages) if plan.searches else []
     return Delivery(choice, estimate, tuple(one.id for one in survivors), "budget" if plan.searches else None)
@@ -41,9 +48,9 @@ def _survivors(lineages: Lineages) -> list[Candidate]:
     return [one for lineage in reversed(lineages.all()) for one in lineages.survivors(lineage)]
 
 
-def _describe(order: Order, number: int) -> str:
+def _describe(order: Order) -> str:
     if order.origin == "probe":
         tiles = order.job.architecture.input.tiles
         return "Trying tiles at the images' own scale" if tiles else "Trying which flips keep the label"
     on_all = " on all images" * (order.job.split.fold is None)
-    return f"Training candidate {number} ({order.origin}){on_all}"
+    return f"Training lineage {1 + (order.lineage or 0)}, generation {order.generation}: {order.origin}{on_all}"

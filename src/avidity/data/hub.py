@@ -1,0 +1,126 @@
+"""Pretrained weights, from the cache or from the Hugging Face Hub.
+
+huggingface_hub retries for minutes and cannot be interrupted, so a download runs in a process of its own, which this
+module also is.
+"""
+
+import logging
+import math
+import os
+import queue
+import subprocess
+import sys
+import threading
+import time
+import weakref
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+from avidity.errors import AvidityError
+
+_FILE = "model.safetensors"
+_SECONDS_OF_SILENCE, _SECONDS_TO_JUDGE_PACE = 6.0, 2.0
+_CHUNK_BYTES = 1 << 18
+
+
+class DownloadError(AvidityError):
+    """Its message is a clause, such as "the connection stalled"."""
+
+
+def cached_weights(repository: str) -> Path | None:
+    from huggingface_hub import try_to_load_from_cache
+
+    path = try_to_load_from_cache(repository, _FILE)
+    return Path(path) if isinstance(path, str) else None
+
+
+class Download:
+    """It begins at once, unless the weights are in the cache."""
+
+    def __init__(self, repository: str) -> None:
+        self._repository, self._path = repository, cached_weights(repository)
+        if not self._path:
+            # -P keeps the working folder's files from being imported. Xet reports its progress too seldom.
+            command = [sys.executable, "-P", "-m", __name__, repository]
+            environment = os.environ | {"HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_TELEMETRY": "1"}
+            self._process = subprocess.Popen(
+                command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment, text=True
+            )
+            self._stop = weakref.finalize(self, _end, self._process)
+            self._news: queue.Queue[tuple[float, str]] = queue.Queue()
+            self._heard = time.monotonic()
+            threading.Thread(target=_relay, args=(self._process, self._news), daemon=True).start()
+
+    def wait(self, note: Callable[[str], None], seconds: float = math.inf, silence: float | None = None) -> Path:
+        """Gives up as soon as it is silent for too long, or too slow to end in time."""
+        if not self._path:
+            try:
+                self._follow(note, time.monotonic() + seconds, silence or _SECONDS_OF_SILENCE)
+            finally:
+                self._stop()
+            self._path = cached_weights(self._repository)
+        if not self._path:
+            raise DownloadError("the download failed")
+        return self._path
+
+    def _follow(self, note: Callable[[str], None], deadline: float, silence: float) -> None:
+        first: tuple[float, int] | None = None
+        while True:
+            try:
+                self._heard, line = self._news.get(timeout=max(self._heard + silence - time.monotonic(), 0))
+            except queue.Empty:
+                raise DownloadError(
+                    "the download stalled" if first else "the Hugging Face Hub does not answer"
+                ) from None
+            match line.split():
+                case ["error", *cause]:
+                    raise DownloadError(" ".join(cause))
+                case ["bytes", done, total]:
+                    if not first:
+                        first = self._heard, int(done)
+                        note(f"Downloading {self._repository} ({int(total) / 1e6:.0f} MB) from the Hugging Face Hub.")
+                    elapsed, gained = self._heard - first[0], max(int(done) - first[1], 1)
+                    ends = self._heard + elapsed / gained * (int(total) - int(done))
+                    if elapsed > _SECONDS_TO_JUDGE_PACE and ends > deadline and self._news.empty():
+                        raise DownloadError("the download is too slow for this time limit")
+                case []:
+                    return
+
+
+def _relay(process: "subprocess.Popen[str]", news: "queue.Queue[tuple[float, str]]") -> None:
+    assert process.stdout
+    with process.stdout:
+        for line in process.stdout:
+            news.put((time.monotonic(), line))
+    news.put((time.monotonic(), ""))
+
+
+def _end(process: "subprocess.Popen[str]") -> None:
+    process.kill()
+    process.wait()
+
+
+def _download(repository: str) -> None:
+    from huggingface_hub import constants, hf_hub_download
+    from huggingface_hub.errors import HfHubHTTPError
+    from tqdm import tqdm
+
+    class Progress(tqdm):  # type: ignore[misc]
+        def update(self, n: Any = 1) -> None:
+            self.n += n
+            print("bytes", int(self.n), int(self.total or 0), flush=True)
+
+    logging.disable()
+    constants.DOWNLOAD_CHUNK_SIZE = _CHUNK_BYTES
+    print("started", flush=True)
+    try:
+        hf_hub_download(repository, _FILE, tqdm_class=Progress)
+    except HfHubHTTPError as error:
+        print(f"error the Hugging Face Hub answers {error.response.status_code} for {repository}")
+    except Exception as error:
+        print("error", getattr(error, "strerror", None) or "the Hugging Face Hub cannot be reached")
+
+
+if __name__ == "__main__":
+    _download(sys.argv[1])

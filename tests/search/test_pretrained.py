@@ -1,0 +1,167 @@
+"""A real timm model with weights that are made here, from a file or from a Hub on loopback."""
+
+import hashlib
+import json
+import shutil
+import socket
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
+
+import numpy as np
+import pytest
+import safetensors.torch
+import timm
+import torch
+from made import answers, fit_with_notes, run_fit, save_npz, stripes
+from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
+
+from avidity.data import hub
+from avidity.ensemble.out_of_fold import out_of_fold_table
+from avidity.errors import AvidityError
+from avidity.inference import evaluate
+from avidity.nets.transfer import Trunk
+from avidity.resume import resume
+from avidity.search.auto import plan
+from avidity.search.pretrained import backbones
+from avidity.search.pretrained.backbones import fetch_weights, ladder_of
+from avidity.search.progress import Observer
+from avidity.search.starts import starts_from_run
+from avidity.training.heads import Heads
+
+NAME = "test_resnet.r160_in1k"
+
+
+def task(path, bands=3, labels=None):
+    x, y = stripes(120, size=(20, 20), bands=bands)
+    y = y if labels is None else labels
+    return save_npz(path / "data.npz", x_train=x[:90], y_train=y[:90], x_test=x[90:], y_test=y[90:])
+
+
+def trunk_lines(run):
+    return [line for line in run.journal() if line["genome"]["kind"] == "trunk"]
+
+
+@pytest.fixture
+def mock_hub(trunk_file, tmp_path, monkeypatch):
+    """`mode` says how it answers."""
+    content = trunk_file.read_bytes()
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_HEAD(self):
+            server.requests.append(self.path)
+            self.send_response(404 if server.mode == "missing" else 200)
+            self.send_header("X-Repo-Commit", "a" * 40)
+            self.send_header("ETag", hashlib.sha256(content).hexdigest())
+            self.send_header("Content-Length", str(len(content)))
+            self.end_headers()
+
+        def do_GET(self):
+            self.do_HEAD()
+            self.wfile.write(content[: 1 << 19] if server.mode == "stalls" else content)
+            if server.mode == "stalls":
+                over.wait()
+
+        def log_message(self, *arguments):
+            pass
+
+    server, over = ThreadingHTTPServer(("127.0.0.1", 0), Handler), threading.Event()
+    server.requests, server.mode = [], "works"
+    threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+    monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{server.server_port}")
+    monkeypatch.setenv("HF_HUB_OFFLINE", "0")
+    monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
+    monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
+    for module in (plan, backbones):
+        monkeypatch.setattr(module, "BUILT_IN", (ladder_of(NAME),))
+    monkeypatch.setattr(plan, "_LEAST_FOR_TRUNKS", {"steps": 0})
+    yield server
+    over.set()
+    server.shutdown()
+
+
+def test_a_trunk_is_downloaded_once_and_the_run_then_needs_neither_hub_nor_cache(mock_hub, tmp_path):
+    data = task(tmp_path)
+    summary, run, notes = fit_with_notes(data, tmp_path / "run", steps=60, pretrained=True)
+    assert f"Downloading timm/{NAME} (2 MB)" in notes
+    assert (summary.steps, summary.held_out_images) == (60, 90)
+    assert len({json.dumps(line["genome"]) for line in trunk_lines(run)}) > 20
+    assert any(line["architecture"]["tuned"] and line["inherited"] == 1 for line in trunk_lines(run))
+
+    asked = len(mock_hub.requests)
+    fetch_weights((), lambda text: None)
+    shutil.rmtree(tmp_path / "cache")
+    assert evaluate(run.path, data).accuracy == 1
+    assert len(out_of_fold_table(run.path)) == 90
+    assert len(mock_hub.requests) == asked
+
+
+def test_without_pretrained_networks_nothing_is_asked_of_the_hub(mock_hub, tmp_path):
+    _, run, _ = fit_with_notes(task(tmp_path), tmp_path / "run", steps=10)
+    fit_with_notes(task(tmp_path), tmp_path / "paper", steps=4, strategy="immunes", pretrained=True)
+    assert not (mock_hub.requests or trunk_lines(run))
+
+
+@pytest.mark.parametrize("mode", ["stalls", "missing", "refuses"])
+def test_a_hub_that_fails_costs_one_line_and_the_run_goes_on(mock_hub, tmp_path, monkeypatch, mode):
+    mock_hub.mode = mode
+    monkeypatch.setattr(hub, "_SECONDS_OF_SILENCE", 3)
+    with socket.socket() as unanswered:
+        unanswered.bind(("127.0.0.1", 0))
+        if mode == "refuses":
+            monkeypatch.setenv("HF_ENDPOINT", f"http://127.0.0.1:{unanswered.getsockname()[1]}")
+        summary, run, notes = fit_with_notes(task(tmp_path), tmp_path / "run", steps=30, pretrained=True)
+    assert notes.count("Going on without") == 1
+    assert (summary.steps, trunk_lines(run)) == (30, [])
+
+
+@pytest.mark.parametrize("bands", [1, 5])
+def test_grey_and_many_band_images_use_a_trunk_from_a_file(trunk_file, tmp_path, bands):
+    data, options = task(tmp_path, bands), {"steps": 20, "pretrained": True, "backbones": [str(trunk_file)]}
+    _, run, _ = fit_with_notes(data, tmp_path / "run", **options)
+    assert any(line["id"] in run.members() for line in trunk_lines(run))
+    assert evaluate(run.path, data).accuracy == 1
+    _, moved, _ = fit_with_notes(data, tmp_path / "moved", starts_from_run(run.path), **options)
+    assert trunk_lines(moved)
+    resume(run.path, Observer(), time.monotonic(), steps=20)
+    np.save(tmp_path / "new.npy", stripes(3, size=(31, 9), bands=bands)[0])
+    assert answers(run.path, tmp_path / "new.npy").shape == (3, 3)
+
+
+def test_the_best_of_many_heads_is_not_expected_to_beat_chance_on_random_labels(trunk_file, tmp_path):
+    data = task(tmp_path, labels=np.random.default_rng(0).permutation(np.arange(120) % 2))
+    assert run_fit(data, tmp_path / "run", steps=10, pretrained=True, backbones=[f"{NAME}={trunk_file}"]).at_chance
+
+
+@pytest.mark.parametrize(
+    ("backbone", "message"),
+    [("resnet51x", "no timm model .there are resnet"), ("hf-hub:a/b", "no timm model"), (f"{NAME}=nowhere", "no file")],
+)
+def test_a_wrong_backbone_is_named_before_anything_is_written(tmp_path, backbone, message):
+    with pytest.raises(AvidityError, match=message):
+        run_fit(task(tmp_path), tmp_path / "run", steps=10, pretrained=True, backbones=[backbone])
+    assert not (tmp_path / "run").exists()
+
+
+def test_weights_of_another_model_are_refused(trunk_file, tmp_path):
+    with pytest.raises(AvidityError, match=r"Cannot load .* as test_vit"):
+        run_fit(task(tmp_path), tmp_path / "run", steps=10, pretrained=True, backbones=[f"test_vit={trunk_file}"])
+
+
+@pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_efficientnet"])
+def test_a_trunk_that_is_cut_short_gives_the_same_features(name, tmp_path):
+    safetensors.torch.save_file(timm.create_model(name).state_dict(), tmp_path / "weights.safetensors")
+    whole, short = (Trunk(name, 64, 3, tmp_path / "weights.safetensors") for _ in range(2))
+    whole.cut(whole.possible_taps())
+    short.cut(whole.taps[:2])
+    images = torch.randn(2, 3, 30, 30)
+    assert sum(map(torch.numel, short.parameters())) < sum(map(torch.numel, whole.parameters()))
+    assert torch.allclose(short(images), whole(images)[:, : short(images).shape[1]], atol=1e-5)
+
+
+def test_a_head_is_scikit_learn_s_discriminant_fitted_without_the_held_out_part():
+    labels, parts = torch.arange(300) % 3, torch.arange(300) // 60
+    features = torch.randn(300, 6, generator=torch.Generator().manual_seed(0)) + labels[:, None] * torch.arange(6) / 9
+    votes, _ = Heads(features, labels, parts, torch.zeros(3)).cross_validate(torch.arange(6), 1e-6)
+    theirs = LinearDiscriminantAnalysis().fit(features[60:], labels[60:]).predict(features[:60])
+    assert votes[:60].argmax(1).tolist() == theirs.tolist()
