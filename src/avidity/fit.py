@@ -5,7 +5,7 @@ import os
 import time
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import partial
 from importlib.metadata import version
 from pathlib import Path
@@ -13,12 +13,18 @@ from typing import Any
 
 import torch
 
-from avidity.data.images import Label
+from avidity.data.sources import Data
 from avidity.data.training_set import TrainingSet, read_training_set
+from avidity.ensemble.latency import seconds_for_one_image
+from avidity.ensemble.model import load_ensemble
+from avidity.ensemble.out_of_fold import out_of_fold
 from avidity.errors import AvidityError
+from avidity.report.page import write_report
+from avidity.report.thumbnails import MISTAKES, save_thumbnails
 from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder, check_vacant
+from avidity.runs.summary import Summary
 from avidity.search.candidate import AnyGenome
-from avidity.search.delivery import Delivery, choose_among, describe_choice
+from avidity.search.delivery import Delivery, choose_among, describe_choice, within_limits
 from avidity.search.progress import Observer
 from avidity.search.rescue import save_best_so_far
 from avidity.search.rounds import Round
@@ -30,29 +36,8 @@ from avidity.training.device import choose_hardware, is_out_of_memory
 from avidity.workers.local import LocalWorker
 
 
-@dataclass(frozen=True, kw_only=True)
-class Summary:
-    run: str
-    expected_accuracy: float | None
-    expected_accuracy_interval: tuple[float, float] | None
-    expected_balanced_accuracy: float | None = None
-    at_chance: bool = False
-    held_out_images: int
-    images: int
-    skipped_images: int = 0
-    classes: tuple[Label, ...]
-    members: int
-    parameters: int
-    candidates: int
-    generations: int
-    search_stopped_by: str | None
-    steps: int
-    seconds: float
-    device: str
-
-
 def fit(
-    data: str, out: Path, settings: Settings, observer: Observer, started: float, starts: Sequence[AnyGenome] = ()
+    data: Data, out: Path, settings: Settings, observer: Observer, started: float, starts: Sequence[AnyGenome] = ()
 ) -> Summary:
     """`started` is when the time limit began to run, on time.monotonic's scale. `starts` are genomes to begin with."""
     _check_starts(settings, starts)
@@ -70,7 +55,7 @@ def budget_of(settings: Settings, started: float) -> Budget:
     return Budget(settings.time or settings.steps or math.inf, "seconds" if settings.time else "steps", started)
 
 
-def read_into_worker(data: str, settings: Settings, budget: Budget, observer: Observer) -> LocalWorker:
+def read_into_worker(data: Data, settings: Settings, budget: Budget, observer: Observer) -> LocalWorker:
     hardware = choose_hardware(settings.device, settings.training.precision)
     observer.phase("Reading the images")
     training_set = read_training_set(data, settings, partial(_require_time, budget))
@@ -88,11 +73,11 @@ def plan_round(
     return plan, replace(new, budget_left=budget.left() if budget.unit == "seconds" else None)
 
 
-def manifest_of(data: str, worker: LocalWorker, settings: Settings, plan: Any, current: Round) -> dict[str, Any]:
+def manifest_of(data: Data, worker: LocalWorker, settings: Settings, plan: Any, current: Round) -> dict[str, Any]:
     hardware = worker.hardware
     return {
         "versions": {"avidity": version("avidity"), "torch": str(torch.__version__)},
-        "data": os.path.abspath(data) if Path(data).exists() else data,  # noqa: PTH100 - links stay as they were given
+        "data": _place_of(data),
         "data_digest": worker.data.digest,
         "settings": settings,
         "machine": {
@@ -105,12 +90,18 @@ def manifest_of(data: str, worker: LocalWorker, settings: Settings, plan: Any, c
     }
 
 
+def _place_of(data: Data) -> str | None:
+    if not isinstance(data, str):
+        return None
+    return os.path.abspath(data) if Path(data).exists() else data  # noqa: PTH100 - links stay as they were given
+
+
 def carry_out(trials: Trials, plan: Any, settings: Settings, observer: Observer, started: float) -> Summary:
     run = trials.run
     try:
         _save_data(run, trials.data)
         delivery = STRATEGIES[settings.strategy].execute(trials, plan, settings, observer)
-        delivery = _with_earlier_members(trials, delivery, settings)
+        delivery = within_limits(trials, _with_earlier_members(trials, delivery, settings))
     except KeyboardInterrupt:
         observer.phase("Stopping")
         saved = save_best_so_far(trials, settings.ensemble.max_members)
@@ -126,8 +117,11 @@ def carry_out(trials: Trials, plan: Any, settings: Settings, observer: Observer,
             raise AvidityError(f"The device ran out of memory. Free some, then go on: {run.resume_command}") from None
         raise
     run.write_record(MODEL, describe_choice(trials, delivery.choice))
+    if answers := out_of_fold(run):
+        save_thumbnails(run, trials.data, answers.rows[answers.surest_mistakes(MISTAKES)].tolist())
     summary = _summarise(trials, delivery, started)
     run.finish(summary, [*delivery.choice.weights, *delivery.survivors])
+    write_report(run)
     return summary
 
 
@@ -152,6 +146,7 @@ def _require_time(budget: Budget, reading_left: float) -> None:
 def _save_data(run: RunFolder, data: TrainingSet) -> None:
     run.write_tensors(FOLDS, {"labels": torch.from_numpy(data.labels), "folds": torch.from_numpy(data.folds)})
     run.write_record(DATA, data.record)
+    save_thumbnails(run, data)
 
 
 def _with_earlier_members(trials: Trials, delivery: Delivery, settings: Settings) -> Delivery:
@@ -179,6 +174,7 @@ def _summarise(trials: Trials, delivery: Delivery, started: float) -> Summary:
         classes=data.classes,
         members=len(members),
         parameters=sum(trials.candidates[member].parameters for member in members),
+        latency_ms=round(1000 * seconds_for_one_image(load_ensemble(trials.run), data.store.format.canvas), 2),
         candidates=len(trials.candidates),
         generations=sum(1 + generation for generation in last_of_round.values()),
         search_stopped_by=delivery.stopped_by,

@@ -15,7 +15,7 @@ from avidity.data.folds import Indices
 from avidity.data.groups import group_names
 from avidity.data.images import Chunk, Images, Label, check_scale
 from avidity.data.skipping import Skipped
-from avidity.data.sources import open_inputs, open_source
+from avidity.data.sources import Data, open_inputs, open_source
 from avidity.data.training_set import DataRecord, number_labels
 from avidity.ensemble.calibration import Probabilities, expected_calibration_error, losses
 from avidity.ensemble.estimate import Estimate, recalls
@@ -24,8 +24,9 @@ from avidity.errors import AvidityError
 from avidity.nets.build import cost_of
 from avidity.runs.folder import DATA, RunFolder
 from avidity.settings import DataSettings
-from avidity.training.device import choose_device
+from avidity.training.device import choose_hardware
 
+_FEWEST_IN_A_BATCH = 8
 _ACTIVATIONS_PER_BATCH = {"cpu": 1 << 22, "mps": 1 << 25, "cuda": 1 << 27}
 """On a CPU, a batch that stays in the cache is the fastest."""
 
@@ -86,28 +87,46 @@ class Answers:
     skipped: Sequence[str]
 
 
-def predict(run: Path, inputs: Sequence[Path], device: str = "auto") -> Iterator[Predictions]:
+def predict(
+    run: Path, inputs: Sequence[Path], device: str = "auto", precision: str = "float32"
+) -> Iterator[Predictions]:
     """A few images at a time, in order."""
-    ensemble = load_ensemble(RunFolder.open(run)).to(choose_device(device))
-    for part in open_inputs(inputs, ensemble.record.canvas):
-        for chunk, votes in _poll(ensemble, part):
+    ensemble = load_ensemble(RunFolder.open(run)).to((hardware := choose_hardware(device, precision)).device)
+    return predict_with(ensemble, open_inputs(inputs, ensemble.record.canvas), hardware.dtype)
+
+
+def predict_with(
+    ensemble: Ensemble, parts: Sequence[Images], dtype: torch.dtype = torch.float32
+) -> Iterator[Predictions]:
+    for part in parts:
+        for chunk, votes in _poll(ensemble, part, dtype):
             names, probabilities = [part.name(row) for row in chunk.rows], ensemble.combine(votes).numpy()
             yield Predictions(names, ensemble.record.classes, probabilities, list(chunk.problems.values()))
 
 
-def answer(run: Path, data: str, device: str = "auto", label: str | None = None) -> Answers:
+def answer(run: Path, data: str, device: str = "auto", label: str | None = None, precision: str = "float32") -> Answers:
     """On the data's test part, or on all of the data if it has none. `label` names a table's column of labels."""
-    folder = RunFolder.open(run)
-    ensemble = load_ensemble(folder).to(choose_device(device))
+    folder, hardware = RunFolder.open(run), choose_hardware(device, precision)
+    ensemble = load_ensemble(folder).to(hardware.device)
     settings = DataSettings.model_validate(folder.manifest()["settings"]["data"])
-    source = open_source(data, settings.changed(label=label or settings.label))
     fitted = folder.read_record(DATA, DataRecord) if folder.has(DATA) else None
+    return answer_with(ensemble, data, settings.changed(label=label or settings.label), fitted, hardware.dtype)
+
+
+def answer_with(
+    ensemble: Ensemble,
+    data: Data,
+    settings: DataSettings,
+    fitted: DataRecord | None = None,
+    dtype: torch.dtype = torch.float32,
+) -> Answers:
+    source = open_source(data, settings)
     known, seen = set(fitted.checksums if fitted else ()), 0
     parts = [source["test"]()] if "test" in source else [load() for load in source.values()]
-    numbered = [number_labels(part.labels, ensemble.record.classes, data) for part in parts]
+    numbered = [number_labels(part.labels, ensemble.record.classes, str(data)) for part in parts]
     skipped, labels, combined, by_member = Skipped(sum(map(len, numbered))), [], [], []
     for part, numbers in zip(parts, numbered, strict=True):
-        for chunk, votes in _poll(ensemble, part.images):
+        for chunk, votes in _poll(ensemble, part.images, dtype):
             skipped.add(chunk.problems)
             seen += sum(checksum in known for checksum in chunk.checksums)
             labels.append(numbers[list(chunk.rows)])
@@ -122,8 +141,10 @@ def answer(run: Path, data: str, device: str = "auto", label: str | None = None)
     return Answers(ensemble.record, used, *answers, seen, len(groups), skipped.problems)
 
 
-def evaluate(run: Path, data: str, device: str = "auto", label: str | None = None) -> Evaluation:
-    return measure(answer(run, data, device, label))
+def evaluate(
+    run: Path, data: str, device: str = "auto", label: str | None = None, precision: str = "float32"
+) -> Evaluation:
+    return measure(answer(run, data, device, label, precision))
 
 
 def measure(answers: Answers) -> Evaluation:
@@ -149,11 +170,14 @@ def measure(answers: Answers) -> Evaluation:
 
 
 @torch.inference_mode()
-def _poll(ensemble: Ensemble, part: Images) -> Iterator[tuple[Chunk, Tensor]]:
+def _poll(ensemble: Ensemble, part: Images, dtype: torch.dtype) -> Iterator[tuple[Chunk, Tensor]]:
     """The members' votes, on the CPU."""
     record, device = ensemble.record, next(ensemble.parameters()).device
-    activations = max(cost_of(member.architecture).activations for member in record.members)
-    size = max(8, _ACTIVATIONS_PER_BATCH[device.type] // activations)
+    activations = max(
+        cost_of(one.architecture).activations * len(one.views) * max(one.architecture.input.tiles, 1)
+        for one in record.members
+    )
+    size = max(_FEWEST_IN_A_BATCH, _ACTIVATIONS_PER_BATCH[device.type] // activations)
     if isinstance(part, ArrayImages):
         same_type = part.pixels.dtype.name == record.canvas.dtype != "float32"
         check_scale(part.origin, part.peak(), record.peak, may_be_dark=same_type)
@@ -168,4 +192,6 @@ def _poll(ensemble: Ensemble, part: Images) -> Iterator[tuple[Chunk, Tensor]]:
             peaks = chunk.images.abs().amax((1, 2, 3))
             check_scale(part.name(chunk.rows[int(peaks.argmax())]), float(peaks.max()), record.peak, may_be_dark=True)
         batches = zip(*(form.images.to(device).split(size) for form in (chunk, *mosaics)), strict=True)
-        yield chunk, torch.cat([ensemble.poll(*batch).cpu() for batch in batches], 1)
+        with torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16):
+            votes = torch.cat([ensemble.poll(*batch).cpu() for batch in batches], 1)
+        yield chunk, votes

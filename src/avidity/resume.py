@@ -10,8 +10,9 @@ import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
 from avidity.errors import AvidityError
-from avidity.fit import Summary, budget_of, carry_out, manifest_of, plan_round, read_into_worker
+from avidity.fit import budget_of, carry_out, manifest_of, plan_round, read_into_worker
 from avidity.runs.folder import FOLDS, SEARCH_STATE, STORE, SUMMARY, RunFolder, weights_file
+from avidity.runs.summary import Summary
 from avidity.search.candidate import Candidate
 from avidity.search.population import SearchState
 from avidity.search.progress import Observer
@@ -48,6 +49,8 @@ def resume(
             return replace(run.read_record(SUMMARY, Summary), run=str(path))
 
         source = data or manifest["data"]
+        if source is None:
+            raise AvidityError("This run's images were given in Python. Save them as an .npz, and name it with --data.")
         if not data and Path(source).is_absolute() and not Path(source).exists():
             raise AvidityError(f"The run's data is no longer at {source}. Say where it is now with --data.")
         limit = budget_of(more, started) if time_limit is not None else Budget(math.inf, "steps", started)

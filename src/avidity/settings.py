@@ -7,7 +7,7 @@ from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSerializer, ValidationError, model_validator
 
 from avidity.errors import AvidityError
 
@@ -29,6 +29,20 @@ def _to_seconds(value: Any) -> Any:
     if not re.fullmatch(f"(?:{_DURATION_PART})+", text):
         raise ValueError("write a duration such as 30s, 5m or 1h30m")
     return sum(float(number) * _SECONDS_IN[unit[0]] for number, unit in re.findall(_DURATION_PART, text))
+
+
+def _to_latency(value: Any) -> Any:
+    if match := re.fullmatch(r"(\d+\.?\d*|\.\d+)\s*(ms|s)", str(value).strip().lower()):
+        return float(match[1]) / (1000 if match[2] == "ms" else 1)
+    raise ValueError("write it with its unit, such as 5ms or 0.2s")
+
+
+def _to_count(value: Any) -> Any:
+    if isinstance(value, str) and (
+        match := re.fullmatch(r"(\d+\.?\d*)\s*([kM])", value.strip().replace("K", "k").replace("m", "M"))
+    ):
+        return round(float(match[1]) * (1e3 if match[2] == "k" else 1e6))
+    return value
 
 
 class _Section(BaseModel):
@@ -86,6 +100,7 @@ class TrainingSettings(_Section):
 
 class EnsembleSettings(_Section):
     max_members: int = Field(12, ge=1)
+    distil: bool = True
 
 
 class PartialTrainingSettings(_Section):
@@ -189,6 +204,11 @@ class Settings(_Section):
     strategy: Literal["auto", "immunes", "random", "ga", "si-enas"] = "auto"
     preset: str | None = None
     metric: Metric = "accuracy"
+    max_params: Annotated[int, Field(ge=1), BeforeValidator(_to_count)] | None = None
+    max_latency: (
+        Annotated[float, Field(gt=0), BeforeValidator(_to_latency), PlainSerializer(lambda seconds: f"{seconds:f}s")]
+        | None
+    ) = None
     pretrained: bool = True
     backbones: tuple[str, ...] = ()
     data: DataSettings = DataSettings()
@@ -227,11 +247,11 @@ class Settings(_Section):
 
 
 def resolve_settings(
-    config: Path | None = None, inherited: Mapping[str, Any] | None = None, **options: Any
+    config: Path | Mapping[str, Any] | None = None, inherited: Mapping[str, Any] | None = None, **options: Any
 ) -> Settings:
     """Options that are not None win over the file, the file over a preset, and that over what is inherited."""
     options = {name: value for name, value in options.items() if value is not None}
-    values = _read_config(config) if config else {}
+    values = _read_config(config) if isinstance(config, Path) else dict(config or {})
     if options.keys() & {"time", "steps"}:
         values |= {"time": None, "steps": None}
     values = _overlay(values, options)

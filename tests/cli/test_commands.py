@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 from made import avidity
 
-from avidity.cli.output import printable, spreadsheet_text
+from avidity.cli.output import spreadsheet_text
+from avidity.terminal import printable
 
 
 def test_fit_by_the_clock_gives_json_on_stdout_and_plain_progress_on_stderr(photos, tmp_path):

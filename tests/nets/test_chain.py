@@ -17,6 +17,7 @@ from avidity.training.budget import Allowance
 from avidity.training.device import choose_hardware
 from avidity.training.loop import train
 from avidity.training.recipe import Recipe
+from avidity.training.step import TrainingStep
 
 TASK = Task(Shape(3, 16, 16), 4)
 FOUNDER = founder(Size(16, 16), TASK, Random(0))
@@ -39,7 +40,7 @@ def trained(design, images, parent=None):
     if parent:
         inherit(network, parent.state_dict())
     rows, recipe = torch.arange(len(images)), Recipe(4, design.augmentation)
-    train(network, images, rows % 2, rows, recipe, Allowance(2, "steps"), choose_hardware("cpu", "auto"))
+    train(TrainingStep(network, images, rows % 2, recipe, choose_hardware("cpu", "auto")), rows, Allowance(2, "steps"))
     return network.eval()
 
 

@@ -19,6 +19,7 @@ from avidity.training.budget import Allowance
 from avidity.training.device import choose_hardware
 from avidity.training.loop import train
 from avidity.training.recipe import Recipe
+from avidity.training.step import TrainingStep
 
 tasks = st.builds(Task, st.builds(Shape, st.integers(1, 5), st.integers(8, 21), st.integers(8, 21)), st.integers(2, 9))
 
@@ -39,7 +40,7 @@ lineages = st.builds(
 def stepped(network, optimiser="adam"):
     shape, rows = network.architecture.input, torch.arange(4)
     images, recipe = torch.randn(4, shape.channels, shape.height, shape.width), Recipe(4, optimiser=optimiser)
-    train(network, images, rows % 2, rows, recipe, Allowance(1, "steps"), choose_hardware("cpu", "auto"))
+    train(TrainingStep(network, images, rows % 2, recipe, choose_hardware("cpu", "auto")), rows, Allowance(1, "steps"))
     return network.eval(), images
 
 

@@ -82,7 +82,7 @@ def test_a_texture_that_shrinking_erases_is_learned_from_tiles(tmp_path):
     assert journal_of(tmp_path / "run")[-1].architecture.input.tiles == 16
     assert evaluate(tmp_path / "run", str(tmp_path / "data")).accuracy == 1
     np.save(tmp_path / "new.npy", images[80:82, :40, :201])
-    whole = load_ensemble(RunFolder.open(tmp_path / "run"))(torch.tensor(images[80:82, None, :40, :201]).float())
+    whole = load_ensemble(RunFolder.open(tmp_path / "run"))(torch.tensor(images[80:82, :40, :201, None]))
     assert np.allclose(answers(tmp_path / "run", tmp_path / "new.npy"), whole.detach(), atol=1e-4)
 
 

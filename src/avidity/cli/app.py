@@ -11,6 +11,7 @@ from avidity.cli import output
 from avidity.cli.plugins import load_plugins
 from avidity.cli.process import heavy_imports, interruptible, keep_freed_memory, set_up_output
 from avidity.errors import AvidityError
+from avidity.terminal import printable
 
 _STARTED = time.monotonic()
 
@@ -40,7 +41,8 @@ Device = Annotated[str, typer.Option(help=_DEVICE_HELP)]
 Backbones = Annotated[
     list[str] | None, typer.Option(metavar="NAME[=FILE]", help="One more pretrained network: any timm model.")
 ]
-_RESEARCH = "Research"
+Precision = Annotated[str, typer.Option(help="float32; or auto, which is faster and less exact where it can be.")]
+_LIMITS, _RESEARCH = "Limits", "Research"
 Plugins = Annotated[
     list[Path] | None,
     typer.Option(metavar="FILE.py", help="Run a Python file that registers operations.", rich_help_panel=_RESEARCH),
@@ -70,6 +72,16 @@ def fit(
         bool | None, typer.Option(help="Try pretrained networks, downloading them if need be.", show_default="on")
     ] = None,
     backbone: Backbones = None,
+    members: Annotated[
+        int | None, typer.Option(help="The most networks to deliver.", show_default="12", rich_help_panel=_LIMITS)
+    ] = None,
+    max_params: Annotated[
+        str | None, typer.Option(metavar="N", help="For all members together, such as 500k.", rich_help_panel=_LIMITS)
+    ] = None,
+    max_latency: Annotated[
+        str | None,
+        typer.Option(metavar="TIME", help="For one image on this CPU, such as 5ms.", rich_help_panel=_LIMITS),
+    ] = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="More settings. Options win.")] = None,
     preset: Annotated[
         str | None,
@@ -100,10 +112,10 @@ def fit(
     if stage is not None and not from_run:
         raise AvidityError("--stage picks a stage of an earlier search. Name that run with --from RUN.")
     with heavy_imports():
-        from avidity.cli.progress import watching
         from avidity.fit import fit
         from avidity.search.starts import Starts, starts_from_file, starts_from_run
         from avidity.settings import resolve_settings
+        from avidity.watching import watching
 
     load_plugins(plugin)
     starts = starts_from_file(genome) if genome else Starts()
@@ -118,6 +130,9 @@ def fit(
         "preset": preset,
         "pretrained": pretrained,
         "backbones": backbone,
+        "max_params": max_params,
+        "max_latency": max_latency,
+        "ensemble": None if members is None else {"max_members": members},
     }
     columns = {name: value for name, value in (("group", group), ("label", label)) if value is not None}
     options |= {"metric": metric, "search": search or None, "data": columns or None}
@@ -141,9 +156,9 @@ def resume(
 ) -> None:
     """Go on with a run that was stopped, or give a finished one more time."""
     with heavy_imports():
-        from avidity.cli.progress import watching
         from avidity.resume import resume
         from avidity.settings import resolve_settings
+        from avidity.watching import watching
 
     load_plugins(plugin)
     with watching(_STARTED, resolve_settings(time=time).time if time else None) as observer:
@@ -163,6 +178,7 @@ def predict(
     ],
     proba: Annotated[bool, typer.Option("--proba", help="Add every class's probability.")] = False,
     device: Device = "auto",
+    precision: Precision = "float32",
     plugin: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
@@ -170,7 +186,7 @@ def predict(
     with heavy_imports():
         from avidity.inference import predict
     load_plugins(plugin)
-    if unread := output.print_predictions(predict(run, inputs, device), proba, as_json):
+    if unread := output.print_predictions(predict(run, inputs, device, precision), proba, as_json):
         raise AvidityError(f"{unread} image(s), named above, could not be read and have no answer.")
 
 
@@ -180,6 +196,7 @@ def evaluate(
     data: Data,
     label: LabelColumn = None,
     device: Device = "auto",
+    precision: Precision = "float32",
     plugin: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
@@ -187,7 +204,34 @@ def evaluate(
     with heavy_imports():
         from avidity.inference import evaluate
     load_plugins(plugin)
-    output.print_evaluation(evaluate(run, data, device, label), as_json)
+    output.print_evaluation(evaluate(run, data, device, label, precision), as_json)
+
+
+@app.command()
+def export(
+    run: Run,
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .onnx or .pt2 file.")],
+    plugin: Plugins = None,
+) -> None:
+    """Write the whole ensemble as one file: raw pixels in, calibrated probabilities out."""
+    with heavy_imports():
+        from avidity.ensemble.model import load_ensemble
+        from avidity.export import export
+        from avidity.runs.folder import RunFolder
+    load_plugins(plugin)
+    difference = export(load_ensemble(RunFolder.open(run)), file)
+    size = file.stat().st_size / 1e6
+    print(f"Saved {printable(str(file))} ({size:.1f} MB). Its probabilities are within {difference:.0e} of the run's.")
+
+
+@app.command()
+def report(run: Run, plugin: Plugins = None) -> None:
+    """Write RUN/report.html, also while the run is going on."""
+    with heavy_imports():
+        from avidity.report.page import write_report
+        from avidity.runs.folder import RunFolder
+    load_plugins(plugin)
+    print(printable(str(write_report(RunFolder.open(run)))))
 
 
 @app.command()
@@ -203,7 +247,7 @@ def fetch(backbone: Backbones = None) -> None:
     """Download the pretrained networks now (450 MB), for a machine that will be offline."""
     with heavy_imports():
         from avidity.search.pretrained.backbones import fetch_weights
-    fetch_weights(backbone or (), lambda text: print(output.printable(text), flush=True))
+    fetch_weights(backbone or (), lambda text: print(printable(text), flush=True))
 
 
 @app.command()
@@ -230,6 +274,6 @@ def main() -> None:
         with interruptible():
             app(prog_name="avidity")
     except AvidityError as error:
-        sys.exit(f"Error: {output.printable(str(error))}")
+        sys.exit(f"Error: {printable(str(error))}")
     except PermissionError as error:
-        sys.exit(f"Error: No permission for {output.printable(str(error.filename))}. Change it, or use another path.")
+        sys.exit(f"Error: No permission for {printable(str(error.filename))}. Change it, or use another path.")

@@ -8,23 +8,19 @@ import re
 import sys
 from collections.abc import Iterable
 from dataclasses import asdict
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from avidity.errors import some
+from avidity.terminal import printable
 
 if TYPE_CHECKING:
-    from avidity.fit import Summary
     from avidity.inference import Evaluation, Predictions
+    from avidity.runs.summary import Summary
 
-_CONTROL_CHARACTERS = re.compile("[\x00-\x1f\x7f-\x9f\ud800-\udfff]")
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
 _DECIMALS = 6
 _AT_CHANCE = "That is chance level: on these images the model is not clearly better than guessing."
-
-
-def printable(text: str) -> str:
-    """Spells out what a terminal would obey, and bytes of a file name that are no text."""
-    return _CONTROL_CHARACTERS.sub(lambda match: ascii(match[0])[1:-1], text)
 
 
 def spreadsheet_text(text: str) -> str:
@@ -56,6 +52,9 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
         f"from {summary.candidates} candidate(s) in {summary.seconds:.0f}s on {summary.device}."
     )
+    if summary.latency_ms:
+        report = printable(str(Path(summary.run, "report.html")))
+        print(f"One image takes {summary.latency_ms:.1f} ms. The report is {report}")
     if summary.expected_accuracy is None or summary.expected_accuracy_interval is None:
         print("No expected accuracy: no image was kept from both training and the search. Use evaluate on a test part.")
         return

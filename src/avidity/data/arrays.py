@@ -33,7 +33,7 @@ class ArrayImages:
                 "(count, height, width, bands), with at least one image; reshape the array."
             )
         self.origin = origin
-        self.pixels = array[..., None] if array.ndim == 3 else _channels_last(array)
+        self.pixels = array[..., None] if array.ndim == 3 else channels_last(array)
 
     def name(self, row: int) -> str:
         return f"{self.origin}[{row}]"
@@ -73,20 +73,20 @@ def checksums(pixels: Pixels) -> list[int]:
 
 
 def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:
-    part = LabelledImages(ArrayImages(images, origin), _labels(labels, origin))
+    part = LabelledImages(ArrayImages(images, origin), as_labels(labels, origin))
     if len(part.images) != len(part.labels):
         raise AvidityError(f"{origin} has {len(images)} images but {len(labels)} labels. Give one label an image.")
     return part
 
 
-def _channels_last(array: NDArray[Any]) -> NDArray[Any]:
+def channels_last(array: NDArray[Any]) -> NDArray[Any]:
     # Two equal axes are the sides, even with more bands than pixels to a side. Otherwise bands are the fewer.
     _, first, middle, last = array.shape
     bands_first = first != middle and (middle == last or first < last)
     return np.moveaxis(array, 1, 3) if bands_first else array
 
 
-def _labels(labels: NDArray[Any], origin: str) -> list[Label]:
+def as_labels(labels: NDArray[Any], origin: str) -> list[Label]:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
@@ -100,6 +100,14 @@ def _labels(labels: NDArray[Any], origin: str) -> list[Label]:
                 f"Label {whole.argmin()} of {origin} is {labels[whole.argmin()]}. Classes are whole numbers or text."
             )
         return labels.astype(np.int64).tolist()
+    if labels.dtype.kind == "O":
+        if missing := [row for row, label in enumerate(labels) if label is None or str(label) in ("nan", "<NA>")]:
+            raise AvidityError(f"Label {missing[0]} of {origin} is missing. Give it one, or leave its image out.")
+        return (
+            as_labels(np.array(labels.tolist()), origin)
+            if np.array(labels.tolist()).dtype != object
+            else labels.astype(str).tolist()
+        )
     if labels.dtype.kind == "S":
         return np.char.decode(labels, "utf-8").tolist()
     return (labels if labels.dtype.kind in "iu" else labels.astype(str)).tolist()

@@ -41,17 +41,25 @@ class Picture:
 
 
 def open_picture(content: bytes) -> Picture:
+    if content.startswith(np.lib.format.MAGIC_PREFIX):
+        pixels = np.load(io.BytesIO(content))
+        (height, width, bands), dtype = pixels.shape, stored_type(pixels.dtype)
+        return Picture(height, width, bands, dtype, lambda _: pixels.astype(dtype, copy=False))
     if content.startswith(_TIFF_SIGNATURES) and (picture := _scientific_tiff(content)):
         return picture
     try:
         image = Image.open(io.BytesIO(content))
     except UnidentifiedImageError:
         raise ValueError("it is not an image in a format that avidity reads; save it as PNG, JPEG or TIFF") from None
+    return picture_of(image, content)
+
+
+def picture_of(image: Image.Image, content: bytes | None = None) -> Picture:
     # Pillow turns a TIFF itself, and would decode a whole PNG to look for tags that come after the pixels.
     tagged = image.format != "TIFF" and "exif" in image.info
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
     height, width = _turned((image.height, image.width), orientation)
-    if image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16:
+    if content and image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16:
         return Picture(height, width, 3, "uint16", lambda _: _upright(_deep_png(content), orientation))
 
     def decode(least: Size | None) -> Bitmap:

@@ -1,6 +1,7 @@
 """Recognises what DATA and INPUT are."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from pathlib import Path
 
 from avidity.data.archives import is_archive, list_archive, unwrapped
@@ -8,7 +9,7 @@ from avidity.data.array_files import idx_parts, npz_parts, read_npy
 from avidity.data.columns import table_parts
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.folders import folder_parts, list_folder
-from avidity.data.images import Canvas, Images, Pace, unhurried
+from avidity.data.images import Canvas, Images, LabelledImages, Pace, unhurried
 from avidity.data.named import named_parts
 from avidity.data.parquet import find_shards, parquet_parts, read_parquet
 from avidity.data.parts import KINDS, Source
@@ -17,7 +18,22 @@ from avidity.errors import AvidityError
 from avidity.settings import DataSettings
 
 
-def open_source(data: str, settings: DataSettings, pace: Pace = unhurried) -> Source:
+@dataclass(frozen=True)
+class InMemory:
+    """Labelled images that a Python caller holds."""
+
+    part: LabelledImages
+
+    def __str__(self) -> str:
+        return "X"
+
+
+Data = str | InMemory
+
+
+def open_source(data: Data, settings: DataSettings, pace: Pace = unhurried) -> Source:
+    if isinstance(data, InMemory):
+        return {"train": lambda: data.part}
     path = Path(data)
     if not path.exists():
         if parts := named_parts(data):

@@ -11,7 +11,7 @@ from avidity.data.folds import NEVER_HELD_OUT, Indices, assign_folds, fold_count
 from avidity.data.groups import conflicts, group_names, grouping_hint, joined
 from avidity.data.images import Label, LabelledImages, Pace
 from avidity.data.limits import MOST_CLASSES
-from avidity.data.sources import open_source
+from avidity.data.sources import Data, open_source
 from avidity.data.store import SCRATCH_SIDE, ImageStore, build_store
 from avidity.errors import AvidityError, some
 from avidity.settings import Settings
@@ -47,6 +47,9 @@ class DataRecord:
     checksums: Sequence[int]
     groups: list[str]
     """The distinct ones, by --group."""
+    classes: tuple[Label, ...] = ()
+    copies: int = 0
+    """How many images are identical to an earlier one."""
 
 
 @dataclass(frozen=True)
@@ -93,7 +96,7 @@ class TrainingSet:
         return Split(fold, np.flatnonzero(self.folds != fold), held_out)
 
 
-def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
+def read_training_set(data: Data, settings: Settings, pace: Pace) -> TrainingSet:
     source, group = open_source(data, settings.data, pace), settings.data.group
     if "train" not in source:
         raise AvidityError(f"{data} has no training part, only {' and '.join(source)}. Add train/ or x_train.")
@@ -133,7 +136,10 @@ def read_training_set(data: str, settings: Settings, pace: Pace) -> TrainingSet:
     notes += _notes_on_classes(classes, counts, settings.metric) + _first(store.problems, "Left out. ")
     listed = [" = ".join(f"{names[row]} ({classes[labels[row]]})" for row in rows[:4]) for rows in disputed]
     notes += _first(listed, "Identical images have different labels: ")
-    record = DataRecord(names, store.problems, disputed, notes, store.checksums, sorted(set(named_groups)))
+    copies = len(labels) - len(np.unique(store.duplicate_groups))
+    record = DataRecord(
+        names, store.problems, disputed, notes, store.checksums, sorted(set(named_groups)), classes, copies
+    )
     return TrainingSet(store, classes, labels, groups, folds, bool(validation.any()), record)
 
 
@@ -154,7 +160,7 @@ def _spelling(label: Label) -> str:
     return unicodedata.normalize("NFC", str(label))
 
 
-def _classes(data: str, train: LabelledImages) -> tuple[Label, ...]:
+def _classes(data: Data, train: LabelledImages) -> tuple[Label, ...]:
     distinct = sorted(set(train.labels), key=lambda label: (isinstance(label, str), label))
     classes = tuple({_spelling(label): label for label in distinct}.values())
     if len(classes) < 2:

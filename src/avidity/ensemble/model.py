@@ -1,5 +1,6 @@
 """The delivered model: a weighted soft vote, calibrated. It is read from a run folder and nothing else."""
 
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
 import torch
@@ -10,6 +11,7 @@ from avidity.data.mosaic import cut_mosaic
 from avidity.data.resize import resize
 from avidity.ensemble.calibration import Calibration
 from avidity.nets.build import Architecture, build_network
+from avidity.nets.folding import fold_normalisation
 from avidity.nets.preprocess import Preprocess
 from avidity.nets.views import vote
 from avidity.runs.folder import MODEL, RunFolder, weights_file
@@ -28,6 +30,10 @@ class MemberRecord:
     """Brings it into line with members of other kinds."""
     witness: int | None = None
     """If it trained on all images, the candidate whose held-out predictions speak for it."""
+
+    @property
+    def speaker(self) -> int:
+        return self.candidate if self.witness is None else self.witness
 
 
 @dataclass(frozen=True)
@@ -66,14 +72,15 @@ class Member(nn.Module):
 
 
 class Ensemble(nn.Module):
-    """Float images of (batch, bands, height, width), in the training data's range, in; probabilities out."""
+    """Raw pixels of (batch, height, width, bands), in the training data's range, in; calibrated probabilities out."""
 
     def __init__(self, record: EnsembleRecord, members: list[Member]) -> None:
         super().__init__()
         self.record = record
         self.members = nn.ModuleList(members)
 
-    def forward(self, images: Tensor) -> Tensor:
+    def forward(self, pixels: Tensor) -> Tensor:
+        images = pixels.float().permute(0, 3, 1, 2)
         canvas, mosaics = self.record.canvas, cut_mosaic(images) if self.record.has_tiles else None
         return self.combine(self.poll(resize(images, canvas.height, canvas.width), mosaics))
 
@@ -88,8 +95,15 @@ class Ensemble(nn.Module):
 
 def load_ensemble(run: RunFolder) -> Ensemble:
     run.require_model()
-    record = run.read_record(MODEL, EnsembleRecord)
-    members = [Member(member) for member in record.members]
+    return assemble(run.read_record(MODEL, EnsembleRecord), lambda one: run.read_tensors(weights_file(one)))
+
+
+def assemble(record: EnsembleRecord, weights_of: Callable[[int], Mapping[str, Tensor]] | None = None) -> Ensemble:
+    """Ready to predict. Without weights it is good only for timing."""
+    with torch.random.fork_rng([]):
+        members = [Member(member) for member in record.members]
     for member, saved in zip(members, record.members, strict=True):
-        member.network.load_state_dict(run.read_tensors(weights_file(saved.candidate)))
-    return Ensemble(record, members).eval().to(memory_format=torch.channels_last)
+        if weights_of:
+            member.network.load_state_dict(weights_of(saved.candidate))
+        fold_normalisation(member.network)
+    return Ensemble(record, members).eval().requires_grad_(False).to(memory_format=torch.channels_last)

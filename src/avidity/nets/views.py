@@ -17,7 +17,10 @@ _TURNS: dict[View, Callable[[Tensor], Tensor]] = {
 
 def vote(network: nn.Module, images: Tensor, views: Sequence[View]) -> Tensor:
     """Class probabilities, averaged over the views. With an axis of tiles after the first, over those too."""
-    if images.ndim == 5:
-        return torch.stack([vote(network, tile, views) for tile in images.unbind(1)]).mean(0)
-    turned = (_TURNS[view](images).contiguous(memory_format=torch.channels_last) for view in views)
-    return torch.stack([network(batch).float().softmax(1) for batch in turned]).mean(0)
+    tiles = images.shape[1] if images.ndim == 5 else 1
+    images = images.flatten(0, 1) if images.ndim == 5 else images
+    # One batch for all views: for a single image the calls cost more than the arithmetic.
+    turned = torch.cat([_TURNS[view](images) for view in views]) if len(views) > 1 else _TURNS[views[0]](images)
+    if not torch.compiler.is_exporting():
+        turned = turned.contiguous(memory_format=torch.channels_last)
+    return network(turned).float().softmax(1).unflatten(0, (len(views), -1, tiles)).mean((0, 2))

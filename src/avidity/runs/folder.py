@@ -21,6 +21,7 @@ FORMAT = 1
 _MANIFEST, _JOURNAL, _LOCK = "run.json", "journal.jsonl", ".lock"
 MODEL, SUMMARY, SEARCH_STATE, DATA = "model.json", "summary.json", "search.json", "data.json"
 FOLDS, CHECKPOINT, STORE = "folds.safetensors", "checkpoint.safetensors", "store.safetensors"
+THUMBNAILS, REPORT = "thumbnails.safetensors", "report.html"
 
 Record = TypeVar("Record")
 
@@ -117,14 +118,14 @@ class RunFolder:
         return [member["candidate"] for member in members]
 
     def write_record(self, name: str, record: Any) -> None:
-        self._write(name, json.dumps(_plain(record), indent=1).encode())
+        self.write(name, json.dumps(_plain(record), indent=1).encode())
 
     def read_record(self, name: str, kind: type[Record]) -> Record:
         with self._reading(name) as path:
             return TypeAdapter(kind).validate_python(json.loads(path.read_bytes()))
 
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor]) -> None:
-        self._write(name, safetensors.torch.save({key: tensor.contiguous() for key, tensor in tensors.items()}))
+        self.write(name, safetensors.torch.save({key: tensor.contiguous() for key, tensor in tensors.items()}))
 
     def read_tensors(self, name: str) -> dict[str, Tensor]:
         with self._reading(name) as path:
@@ -158,9 +159,10 @@ class RunFolder:
         for path in (self.path / CHECKPOINT, self.path / STORE, *self.path.rglob(_partial("*"))):
             path.unlink(missing_ok=True)
 
-    def _write(self, name: str, content: bytes) -> None:
+    def write(self, name: str, content: bytes) -> None:
+        """The report alone may be written by a command that does not hold the lock."""
         target = self.path / name
-        partial = target.with_name(_partial(target.name))
+        partial = target.with_name(_partial(target.name + f".{os.getpid()}" * (name == REPORT)))
         try:
             with self._writing():
                 target.parent.mkdir(exist_ok=True)

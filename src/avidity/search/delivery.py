@@ -18,7 +18,7 @@ from avidity.spaces.augmentation import View
 from avidity.training.budget import Allowance
 from avidity.workers.local import TOO_LARGE
 
-_SECONDS_TO_CLOSE = 0.4
+_SECONDS_TO_CLOSE, _SECONDS_TO_LOAD_ONE_PARAMETER = 0.7, 2e-8
 _SECONDS_TO_JUDGE_ONE_PROBABILITY = 3e-7
 _REFIT_BONUS = 1.6
 """For having trained longer, and on a fold more, than the network that speaks for it."""
@@ -52,10 +52,11 @@ def member_allowances(trials: Trials, count: int, observer: Observer) -> Iterato
 
 
 def seconds_to_close(trials: Trials, members: int) -> float:
-    """For choosing among that many, and saving the run."""
+    """For choosing among that many, saving the run, timing it and writing its report."""
     voters = members + len(trials.round.carried)
     probabilities = voters * len(trials.data.split(0).scoring) * len(trials.data.classes)
-    return _SECONDS_TO_CLOSE + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities
+    loading = _SECONDS_TO_LOAD_ONE_PARAMETER * sum(one.parameters for one in trials.candidates if one.may_vote)
+    return _SECONDS_TO_CLOSE + loading + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities
 
 
 def sound(finalists: Sequence[Candidate]) -> list[Candidate]:
@@ -93,6 +94,20 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
         kept = by_priority(trials, weights)[:most]
         return choose_among(trials, kept, most)
     return Choice(weights, verdict.calibration, temperatures), estimate
+
+
+def within_limits(trials: Trials, delivery: Delivery) -> Delivery:
+    """Keeps as many members as fit, the most needed first."""
+    kept: list[Candidate] = []
+    for member in by_priority(trials, delivery.choice.weights):
+        if trials.limits.allow_together([(one.architecture, one.views) for one in (*kept, member)]):
+            kept.append(member)
+    if len(kept) == len(delivery.choice.weights):
+        return delivery
+    if not kept:
+        trials.limits.require(member.architecture, "The network that was found")
+    choice, estimate = choose_among(trials, kept or [member], len(kept) or 1)
+    return replace(delivery, choice=choice, estimate=delivery.estimate and estimate)
 
 
 def by_priority(trials: Trials, weights: Mapping[int, float]) -> list[Candidate]:

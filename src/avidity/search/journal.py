@@ -16,8 +16,8 @@ def journal_table(path: Path) -> list[dict[str, Any]]:
             if not isinstance(value, dict | list)
         }
         | {
-            "resolution": _resolution(line["architecture"]["input"]),
-            "layers": _layers(line["architecture"]),
+            "resolution": resolution_of(line["architecture"]["input"]),
+            "layers": " | ".join(layers_of(line["architecture"])),
         }
         for line in RunFolder.open(path).journal()
     ]
@@ -30,20 +30,20 @@ def genome_of(path: Path, candidate: int) -> dict[str, Any]:
     return journal[candidate]["genome"]
 
 
-def _resolution(shape: dict[str, int]) -> str:
+def resolution_of(shape: dict[str, int]) -> str:
     return f"{shape['height']}x{shape['width']}" + " tiles" * bool(shape.get("tiles"))
 
 
-def _layers(architecture: dict[str, Any]) -> str:
+def layers_of(architecture: dict[str, Any]) -> list[str]:
     if architecture["kind"] == "trunk":
         taps = " ".join(f"{tap['kind']}({tap['stage']})" for tap in architecture["taps"])
         tuned = f" tuned({architecture['tuned']:.0%})" * bool(architecture["tuned"])
-        return f"{architecture['backbone']}({architecture['side']}){tuned} | {taps}"
+        return [f"{architecture['backbone']}({architecture['side']}){tuned}", taps]
     if architecture["kind"] == "cells":
-        return " | ".join(map(_cell, architecture["cells"]))
+        return list(map(_cell, architecture["cells"]))
     if architecture["kind"] == "graph":
-        return " | ".join(map(_node, architecture["nodes"]))
-    return " | ".join(map(_block, architecture["blocks"]))
+        return list(map(_node, architecture["nodes"]))
+    return list(map(_block, architecture["blocks"]))
 
 
 def _cell(cell: dict[str, Any]) -> str:

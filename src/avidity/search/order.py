@@ -23,6 +23,7 @@ class Order:
     scorer: Scorer
     inheritance: Inheritance = "overlap"
     lineage: int | None = None
+    teachers: tuple[Candidate, ...] = ()
 
     @property
     def inherits(self) -> bool:

@@ -20,6 +20,7 @@ from avidity.nets.build import cost_of
 from avidity.nets.graph import unchanged_weights
 from avidity.runs.folder import CHECKPOINT, SEARCH_STATE, RunFolder, held_out_file, weights_file
 from avidity.search.candidate import Candidate
+from avidity.search.limits import Limits
 from avidity.search.order import Order
 from avidity.search.population import SearchState
 from avidity.search.rounds import CandidateCheckpoints, ReplayError, Round, last_checkpoint
@@ -44,6 +45,7 @@ class Trials:
     ) -> None:
         self.worker, self.data, self.run, self.budget, self.round = worker, worker.data, run, budget, current
         self.objective = Objective(settings.metric, self.data.class_counts, self.data.repeats)
+        self.limits = Limits(settings, self.data)
         self.candidates = list(journal[: current.first_candidate])
         self._seed, self._to_replay = settings.seed, deque(journal[current.first_candidate :])
         self._reading = current.budget_left
@@ -183,7 +185,8 @@ class Trials:
                 weights = unchanged_weights(parent.architecture, job.architecture, weights)
         seed = Random(f"{self._seed} {place} job").getrandbits(32)
         checkpoints = CandidateCheckpoints(self.run, self.budget, self.round.number, place)
-        return self.worker.start(replace(job, seed=seed, parent_weights=weights), checkpoints)
+        teachers = [(one.architecture, self.run.read_tensors(weights_file(one.id))) for one in order.teachers]
+        return self.worker.start(replace(job, seed=seed, parent_weights=weights, teachers=teachers), checkpoints)
 
     def _replay(self, order: Order) -> Candidate:
         if (self._to_replay[0].origin, self._to_replay[0].architecture) != (order.origin, order.job.architecture):

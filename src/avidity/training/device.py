@@ -58,6 +58,8 @@ def is_out_of_memory(error: Exception) -> bool:
 
 def choose_hardware(device_name: str, precision: str) -> Hardware:
     device = choose_device(device_name)
+    if precision not in ("auto", "float32", "bfloat16"):
+        raise AvidityError(f"There is no precision '{precision}'. Use float32, bfloat16 or auto.")
     if precision == "auto":
         precision = "bfloat16" if _has_native_bfloat16(device) else "float32"
     return Hardware(device, getattr(torch, precision))

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from avidity.training.budget import Allowance
 from avidity.training.device import Hardware
-from avidity.training.recipe import Recipe
 from avidity.training.snapshots import Snapshot, nest, unnest
 from avidity.training.step import TrainingStep
 
@@ -42,19 +41,15 @@ class Batches(Iterator[Tensor]):
 
 
 def train(
-    network: nn.Module,
-    images: Tensor,
-    labels: Tensor,
+    step: TrainingStep,
     rows: Tensor,
-    recipe: Recipe,
     allowance: Allowance,
-    hardware: Hardware,
     stop_after_epoch: Callable[[], bool] | None = None,
     checkpoints: Checkpoints | None = None,
 ) -> int:
     """Trains on `rows` of the images, annealing over the allowance. Returns the steps taken, at least one."""
     started = last = time.monotonic()
-    step, batches = TrainingStep(network, images, labels, recipe, hardware), Batches(rows, recipe.batch_size)
+    recipe, hardware, batches = step.recipe, step.hardware, Batches(rows, step.recipe.batch_size)
     taken, done, fastest = 0, 0.0, math.inf
     if checkpoints and (saved := checkpoints.last()):
         taken, done = _restore(saved, step, batches, hardware)
@@ -75,7 +70,7 @@ def train(
         if stop_after_epoch and (done >= 1 or taken % steps_per_epoch(len(rows), recipe.batch_size) == 0):
             if stop_after_epoch():
                 break
-            network.train()
+            step.network.train()
         if checkpoints and done < 1 and checkpoints.is_due():
             checkpoints.save(_snapshot(taken, done, step, batches, hardware))
     hardware.wait()

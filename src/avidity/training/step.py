@@ -1,13 +1,16 @@
 """One training step, which never waits for the device and which CUDA replays as a graph."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor, nn
 
+from avidity.data.resize import resize
+from avidity.nets.build import Network
 from avidity.nets.transfer import TransferNetwork
+from avidity.nets.views import vote
 from avidity.training.augment import augment, mix
 from avidity.training.device import Hardware
 from avidity.training.optimiser import Optimiser
@@ -15,12 +18,22 @@ from avidity.training.recipe import Recipe
 
 EAGER_STEPS = 2
 """Steps before a CUDA graph is captured. In them the libraries choose their kernels."""
+_TEACHERS_SHARE = 0.7
 
 
 class TrainingStep:
-    def __init__(self, network: nn.Module, images: Tensor, labels: Tensor, recipe: Recipe, hardware: Hardware) -> None:
+    def __init__(
+        self,
+        network: nn.Module,
+        images: Tensor,
+        labels: Tensor,
+        recipe: Recipe,
+        hardware: Hardware,
+        teachers: Sequence[Network] = (),
+    ) -> None:
+        self._teachers = teachers
         self.network = network.to(memory_format=torch.channels_last).train()
-        self._images, self._labels, self._recipe, self._hardware = images, labels, recipe, hardware
+        self._images, self._labels, self.recipe, self.hardware = images, labels, recipe, hardware
         self.optimiser = Optimiser(network, recipe, hardware)
         # A graph reads its inputs from fixed addresses.
         self._rows = torch.zeros(recipe.batch_size, dtype=torch.long, device=hardware.device)
@@ -35,7 +48,7 @@ class TrainingStep:
         if self.taken == EAGER_STEPS and self._captures:
             # Launching a small network's hundreds of kernels one by one takes far longer than running them.
             self._graph = torch.cuda.CUDAGraph()
-            with torch.cuda.device(self._hardware.device), torch.cuda.graph(self._graph):
+            with torch.cuda.device(self.hardware.device), torch.cuda.graph(self._graph):
                 self._compute()
         if self._graph is None:
             self._compute()
@@ -45,7 +58,7 @@ class TrainingStep:
 
     def _compute(self) -> None:
         images, labels = draw_images(self._images, self._rows), self._labels[self._rows]
-        loss = batch_loss(self.network, images, labels, self._recipe, self._hardware)
+        loss = batch_loss(self.network, images, labels, self.recipe, self.hardware, self._teachers)
         self.optimiser.descend(loss, self._rate_factor)
 
 
@@ -57,11 +70,23 @@ def draw_images(images: Tensor, rows: Tensor) -> Tensor:
 
 
 def batch_loss(
-    network: Callable[[Tensor], Tensor], images: Tensor, labels: Tensor, recipe: Recipe, hardware: Hardware
+    network: Callable[[Tensor], Tensor],
+    images: Tensor,
+    labels: Tensor,
+    recipe: Recipe,
+    hardware: Hardware,
+    teachers: Sequence[Network] = (),
 ) -> Tensor:
     batch = augment(images.float(), recipe.augmentation)
     batch, own_shares = mix(batch, recipe.augmentation.mixing)
     with hardware.autocast():
         logits = network(batch.to(hardware.dtype, memory_format=torch.channels_last)).float()
     losses = partial(F.cross_entropy, logits, label_smoothing=recipe.label_smoothing, reduction="none")
-    return (losses(labels) if own_shares is None else losses(labels.roll(1)).lerp(losses(labels), own_shares)).mean()
+    loss = (losses(labels) if own_shares is None else losses(labels.roll(1)).lerp(losses(labels), own_shares)).mean()
+    if not teachers:
+        return loss
+    # They answer for the very same augmented images (Beyer et al., 2022): the plain ones they know by heart.
+    with torch.no_grad(), hardware.autocast():
+        seen = (resize(batch, one.architecture.input.height, one.architecture.input.width) for one in teachers)
+        votes = [vote(one, own.to(hardware.dtype), ["plain"]) for one, own in zip(teachers, seen, strict=True)]
+    return loss.lerp(F.cross_entropy(logits, torch.stack(votes).mean(0)), _TEACHERS_SHARE)

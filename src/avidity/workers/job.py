@@ -29,6 +29,7 @@ class Job:
     """Scores after every epoch, and keeps the most accurate weights."""
     seed: int = 0
     parent_weights: Mapping[str, Tensor] | None = None
+    teachers: Sequence[tuple[Architecture, Mapping[str, Tensor]]] = ()
 
     @property
     def voting_views(self) -> tuple[View, ...]:

@@ -1,7 +1,7 @@
 """Runs jobs in this process."""
 
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from functools import partial
@@ -14,6 +14,7 @@ from avidity.data.training_set import TrainingSet
 from avidity.errors import AvidityError
 from avidity.nets.build import Architecture, Network, build_network, cost_of
 from avidity.nets.chain import ChainNetwork
+from avidity.nets.folding import fold_normalisation
 from avidity.nets.inheritance import inherit
 from avidity.spaces.augmentation import View
 from avidity.training.budget import Allowance
@@ -118,7 +119,9 @@ class LocalWorker:
             torch.random.fork_rng(accelerators, device_type=device.type),
             torch.backends.cudnn.flags(enabled=True, deterministic=self._repeatable),
         ):
-            torch.manual_seed(seed)
+            # torch.manual_seed would seed every GPU, and only this one's state is put back.
+            self.hardware.set_random_state(torch.Generator(device).manual_seed(seed).get_state())
+            torch.default_generator.manual_seed(seed)
             yield
 
     def on_device(self, indices: object) -> Tensor:
@@ -141,13 +144,21 @@ class LocalWorker:
             passes = len(job.split.scoring) * len(job.views) * max(job.architecture.input.tiles, 1)
             scoring_steps = _PREDICTION_TO_TRAINING * passes / job.recipe.batch_size
             allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
-        steps = train(network, images, self.labels, rows, job.recipe, allowance, self.hardware, stopper, checkpoints)
+        teachers = [self._teacher(*teacher) for teacher in job.teachers]
+        step = TrainingStep(network, images, self.labels, job.recipe, self.hardware, teachers)
+        steps = train(step, rows, allowance, stopper, checkpoints)
         seconds = time.monotonic() - ready
         known: dict[View, Tensor] = {"plain": stopper.restore_best()} if stopper else {}
         outcome = self.examine(replace(job, views=tuple(view for view in job.views if view not in known)), network)
         return Outcome(
             outcome.weights, known | outcome.held_out, inherited, steps, seconds, None, time.monotonic() - started
         )
+
+    def _teacher(self, architecture: Architecture, weights: Mapping[str, Tensor]) -> Network:
+        network = build_network(architecture).eval()
+        network.load_state_dict(weights)
+        fold_normalisation(network).to(self.hardware.device).to(memory_format=torch.channels_last)
+        return network
 
     def _predict(self, job: Job, network: nn.Module, view: View) -> Tensor:
         images, rows = self.cache.at(job.architecture.input), self.on_device(job.split.scoring)

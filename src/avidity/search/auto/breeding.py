@@ -43,7 +43,7 @@ class Breeder:
     def is_affordable(self, genome: Genome) -> bool:
         architecture, worker = decode(genome, self._task).architecture, self._trials.worker
         in_range = _COST_RANGE[0] <= architecture.cost().work / self._plan.work <= _COST_RANGE[1]
-        return in_range and worker.cache.can_hold(architecture.input)
+        return in_range and worker.cache.can_hold(architecture.input) and self._trials.limits.allow(architecture)
 
     def _work(self, genome: Genome) -> int:
         return decode(genome, self._task).architecture.cost().work
@@ -52,7 +52,7 @@ class Breeder:
         tried = {decode(one.genome, self._task) for one in self._trials.candidates if isinstance(one.genome, Genome)}
         for _ in range(_DRAWS):
             genome = self.adapted(draw(), rng)
-            if decode(genome, self._task) not in tried and self.is_affordable(genome) and self._work(genome) >= least:
+            if decode(genome, self._task) not in tried and self._work(genome) >= least and self.is_affordable(genome):
                 return genome
         return otherwise
 

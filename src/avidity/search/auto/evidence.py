@@ -8,7 +8,7 @@ from avidity.search.auto.symmetry import Harms, allowed_symmetry, harms_of_views
 from avidity.search.candidate import Candidate
 from avidity.search.trials import Trials
 from avidity.settings import AugmentationSettings
-from avidity.spaces.augmentation import Symmetry
+from avidity.spaces.augmentation import VIEWS, Symmetry
 from avidity.spaces.chain import Chain
 
 _LEAD_TO_WIN = 0.5
@@ -52,7 +52,7 @@ class Evidence:
         unseen = {
             view: votes
             for view, votes in trials.held_out_by_view(candidate).items()
-            if view == "plain" or view not in candidate.views
+            if view == "plain" or view not in VIEWS[candidate.recipe.augmentation.symmetry]
         }
         rows = trials.scored(candidate)
         return harms_of_views(unseen, trials.data.labels[rows]) if len(unseen) > 1 else {}

@@ -24,7 +24,7 @@ from avidity.training.budget import Allowance
 from avidity.workers.job import Job
 
 PROBE_IMAGES = 1000
-_FAILURES_TO_GIVE_UP = 3
+_FAILURES_TO_GIVE_UP, _MOST_TEACHERS = 3, 3
 _MOST_SCORED_IN_EVERY_VIEW = 1000
 
 
@@ -55,6 +55,8 @@ class _Step:
     generation: int
     inherits: bool
     holds_out: bool = True
+    teachers: tuple[Candidate, ...] = ()
+    turns: int = 1
 
 
 class Lineages:
@@ -183,7 +185,10 @@ class Lineages:
         refits = len(lineage.trained) - len(lineage.scored)
         if refits or own_turns <= round(plan.refit_share * (len(lineage.trained) + own_turns) + 0.01):
             best = survivors[refits % len(survivors)]
-            return _Step("final", genome_of(best), best, lineage.scored[-1].generation + 1, search.inherit, False)
+            step = _Step("final", genome_of(best), best, lineage.scored[-1].generation + 1, search.inherit, False)
+            return (
+                replace(step, teachers=self._teachers(lineage), turns=max(own_turns, 1)) if plan.delivers_one else step
+            )
         if not plan.searches:
             return _Step("final", genome_of(survivors[0]), survivors[0], lineage.generation + 1, search.inherit)
 
@@ -198,9 +203,14 @@ class Lineages:
         parent = parents[(born - search.inherit) % len(parents)]
         return _Step(*self._breeder.child_of(parent, rng), parent, generation, search.inherit)
 
+    def _teachers(self, lineage: Lineage) -> tuple[Candidate, ...]:
+        """What would have been the ensemble teaches the one network that is delivered."""
+        best = sorted(lineage.scored, key=lambda one: -one.score)[:_MOST_TEACHERS]
+        return tuple(best) if self._settings.ensemble.distil and len(best) == _MOST_TEACHERS else ()
+
     def _order(self, lineage: Lineage, step: _Step, turns: int, running: Sequence[Order], rng: Random) -> Order:
         trials, done = self._trials, self._trials.head_start
-        amount, span = self._share(trials.budget.left(), running) / (turns - done), (0.0, 1.0)
+        amount, span = self._share(trials.budget.left(), running) * step.turns / (turns - done * step.turns), (0.0, 1.0)
         if step.inherits and step.parent and step.parent.origin != "probe" and amount < self._plan.turn / 2:
             # Too short to recover from the full learning rate.
             span = (1 - max(amount, 0) / self._plan.turn, 1.0)
@@ -226,7 +236,21 @@ class Lineages:
         views = VIEWS[design.augmentation.symmetry]
         if len(split.scoring) <= _MOST_SCORED_IN_EVERY_VIEW:
             views = VIEWS["dihedral" if design.architecture.input.is_square else "flips"]
+        if step.origin != "probe" and not self._trials.limits.allow(
+            design.architecture, VIEWS[design.augmentation.symmetry]
+        ):
+            views = ("plain",)
         job = Job(design.architecture, replace(self._plan.recipe(design), span=span), split, allowance, views)
         inheritance: Inheritance = "overlap" if step.inherits else "none"
         scorer = self._trials.objective.smooth_score
-        return Order(job, step.genome, step.origin, step.generation, step.parent, scorer, inheritance, lineage.number)
+        return Order(
+            job,
+            step.genome,
+            step.origin,
+            step.generation,
+            step.parent,
+            scorer,
+            inheritance,
+            lineage.number,
+            step.teachers,
+        )

@@ -14,6 +14,7 @@ import numpy as np
 from avidity.errors import AvidityError
 from avidity.search.auto.recipes import founding_recipe
 from avidity.search.auto.symmetry import known_flips
+from avidity.search.limits import Limits
 from avidity.search.pretrained.backbones import BUILT_IN, Ladder, ladder_of
 from avidity.search.sizing import (
     batch_size_for,
@@ -70,6 +71,7 @@ class Plan:
     """Of a lineage's turns, those that train on all images."""
     ends_on_all_images: bool
     """For a lone network, which leaves no turn to spare."""
+    delivers_one: bool
     searches: bool
     population: int
     tiled_founder: Genome | None
@@ -98,7 +100,11 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     if settings.augmentation.turn and not task.image.is_square:
         raise AvidityError("augmentation.turn needs square images, and these are not. Use mirror and upend instead.")
     options = starts[:1] or [founder(size, task, rng) for size in _SIZES]
-    genome, batch_size, price = _largest_worthwhile(options, worker, budget, settings)
+    limits = Limits(settings, data)
+    limits.require(decode(options[0], task).architecture, "The first network" if starts else "The smallest network")
+    genome, batch_size, price = _largest_worthwhile(options, worker, budget, settings, limits)
+    architecture = decode(genome, task).architecture
+    is_alone = settings.ensemble.max_members == 1 or not limits.allow_together([(architecture, ("plain",))] * 2)
     by_clock, may_tile = budget.unit == "seconds", task.tiles is not None and not starts
     tile_price = data.store.seconds_to_read_mosaics() if may_tile and by_clock else 0.0
     total = max(budget.left() / (1 if by_clock else worker.slots), price)
@@ -120,7 +126,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
         {} if starts else founding_recipe(epochs / turns * (2 if search.inherit and turns > 1 else 1), images)
     )
     founders = tuple(with_recipe(one, rng, **recipe) for one in starts or [genome])
-    work = decode(genome, task).architecture.cost().work
+    work = architecture.cost().work
     tiled = _tiled_founder(worker, work, rng) if may_tile else None
     brood = search.inherit + (search.population or 1) * search.clones + search.newcomers
     return Plan(
@@ -135,13 +141,18 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
         turn=(total - probe) / turns,
         turns=turns,
         lineage_turns=(
-            max(turns * worker.slots // len(starts), 1) if starts and not searches else max(_LINEAGE_TURNS, 2 * brood)
+            max(turns * worker.slots // len(starts), 1)
+            if starts and not searches
+            else max(_LINEAGE_TURNS, 2 * brood, turns * is_alone)
         ),
         refit_share=(1 - search.share if search.share else _REFIT_SHARE) * refits,
         ends_on_all_images=refits and turns * worker.slots == 1 and TAIL * total >= _FEWEST_TAIL_STEPS * price,
+        delivers_one=is_alone,
         searches=searches,
         population=search.population or 1,
-        tiled_founder=tiled and with_recipe(tiled, rng, **recipe),
+        tiled_founder=with_recipe(tiled, rng, **recipe)
+        if tiled and limits.allow(decode(tiled, task).architecture)
+        else None,
         tile_price=tile_price,
         trunks=trunks,
     )
@@ -179,7 +190,7 @@ def _tiled_founder(worker: LocalWorker, work: int, rng: Random) -> Genome | None
 
 
 def _largest_worthwhile(
-    options: Sequence[Genome], worker: LocalWorker, budget: Budget, settings: Settings
+    options: Sequence[Genome], worker: LocalWorker, budget: Budget, settings: Settings, limits: Limits
 ) -> tuple[Genome, int, float]:
     """Returns it with its batch size and the price of one step."""
     ladder: list[_Rung] = []
@@ -187,6 +198,8 @@ def _largest_worthwhile(
         architecture = decode(genome, task_of(worker.data)).architecture
         work = architecture.cost().work
         batch = settings.training.batch_size or batch_size_for(images_deserved(work), len(worker.data.labels))
+        if ladder and not limits.allow(architecture):
+            break
         if not ladder or (worker.cache.can_hold(architecture.input) and worker.has_room_for(architecture, batch)):
             ladder.append(_Rung(genome, architecture, work, batch))
 

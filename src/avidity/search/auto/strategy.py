@@ -35,8 +35,11 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
             trials.save_search(state, (one.id for one in trials.of_this_round))
 
     observer.phase("Choosing the ensemble")
-    # Only where the time or the memory ran out first must a half-trained network do.
     voters = [one for one in trials.of_this_round if one.may_vote and one.is_sound]
+    if plan.delivers_one and any(one.lineage is not None and one.fold is None for one in voters):
+        # Its teachers would outvote the student, which has no held-out images to show for itself.
+        voters = [one for one in voters if one.fold is None or one.lineage is None]
+    # Only where the time or the memory ran out first must a half-trained network do.
     voters = voters or sound([one for one in trials.of_this_round if one.lineage is not None])[-1:]
     choice, estimate = choose_among(trials, voters, settings.ensemble.max_members)
     survivors = _survivors(lineages) if plan.searches else []

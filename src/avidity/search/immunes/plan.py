@@ -18,10 +18,11 @@ from avidity.search.immunes.scaling import (
     widest_worthwhile,
 )
 from avidity.search.immunes.splits import partial_split, partial_steps
+from avidity.search.limits import Limits
 from avidity.search.papers import Changes, changes_between
 from avidity.search.sizing import batch_size_for, muon_rate_for, task_of
 from avidity.settings import ImmunesSettings, Settings
-from avidity.spaces.graph import OPERATIONS, STEM_WIDTHS, GraphGenome
+from avidity.spaces.graph import OPERATIONS, STEM_WIDTHS, GraphGenome, decode_graph
 from avidity.training.budget import Amount, Budget
 from avidity.training.recipe import Recipe
 from avidity.workers.local import LocalWorker
@@ -53,6 +54,9 @@ class Plan:
 def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: Sequence[GraphGenome]) -> Plan:
     plan = _unscaled(worker.data, settings, tuple(starts))
     share = 1.0 if not settings.search.final_training else (settings.search.share or _SEARCH_SHARE) * bool(plan.search)
+    limits, task = Limits(settings, worker.data), task_of(worker.data)
+    if math.isinf(budget.amount) or plan.starts:
+        limits.require(decode_graph(plan.starts[0] if plan.starts else plan.template, task), "The first network")
     if math.isinf(budget.amount):
         return replace(plan, estimated_seconds=_estimate(worker, plan, share, stops_early=stops_on_plateau(settings)))
     return _scaled(plan, worker, budget, settings, share)
@@ -98,7 +102,7 @@ def _scaled(plan: Plan, worker: LocalWorker, budget: Budget, settings: Settings,
     if plan.starts:
         scale = replace(measure_scale(worker, budget, plan.starts), template=plan.template)
     else:
-        scale = widest_worthwhile(worker, budget, plan.template, asked)
+        scale = widest_worthwhile(worker, budget, plan.template, asked, Limits(settings, worker.data))
     used, total = _framed(asked, scale.template), max(budget.left(), scale.price)
     epochs, members = (
         (1 - share) * total / scale.price * TRIAL_BATCH / images,

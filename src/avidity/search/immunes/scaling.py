@@ -6,6 +6,7 @@ from random import Random
 
 from avidity.data.training_set import TrainingSet
 from avidity.nets.build import cost_of
+from avidity.search.limits import Limits
 from avidity.search.papers import final_split
 from avidity.search.sizing import images_deserved, task_of
 from avidity.settings import ImmunesSettings
@@ -58,7 +59,9 @@ def measure_scale(worker: LocalWorker, budget: Budget, genomes: Sequence[GraphGe
     return Scale(replace(genomes[0], nodes=()), cost_of(graph).work, price)
 
 
-def widest_worthwhile(worker: LocalWorker, budget: Budget, template: GraphGenome, settings: ImmunesSettings) -> Scale:
+def widest_worthwhile(
+    worker: LocalWorker, budget: Budget, template: GraphGenome, settings: ImmunesSettings, limits: Limits
+) -> Scale:
     """The widest stem at which even the dearest allowed network could be trained amply."""
 
     def fits(work: int, price: float) -> bool:
@@ -69,10 +72,12 @@ def widest_worthwhile(worker: LocalWorker, budget: Budget, template: GraphGenome
     narrowest, *others = (
         halfway_genomes(replace(template, stem_width=w, resolution=resolution), settings) for w in widths
     )
+    limits.require(decode_graph(replace(narrowest[0], nodes=()), task_of(worker.data)), "Even a network without layers")
     best = measure_scale(worker, budget, narrowest)
     for genomes in others:
         # A wider network is no faster, so one that fails at the last price need not be timed.
-        if not fits(cost_of(typical_network(worker.data, genomes)).work, best.price):
+        typical = typical_network(worker.data, genomes)
+        if not (fits(cost_of(typical).work, best.price) and limits.allow(typical)):
             break
         wider = measure_scale(worker, budget, genomes)
         if not fits(wider.work, wider.price):

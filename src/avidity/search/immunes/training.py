@@ -82,7 +82,8 @@ class TrainingArena(Arena):
         return self._order(job, genome, "final", parent)
 
     def is_affordable(self, genome: Any) -> bool:
-        return cost_of(decode_graph(genome, self._task)).work <= self._plan.max_work
+        graph = decode_graph(genome, self._task)
+        return cost_of(graph).work <= self._plan.max_work and self._trials.limits.allow(graph)
 
     def is_spent(self) -> bool:
         return super().is_spent() or self.is_out_of_budget()

@@ -38,8 +38,8 @@ def _rungs(backbone: str, works: dict[int, float]) -> Ladder:
 
 
 BUILT_IN: tuple[Ladder, ...] = (
-    _rungs(_TINY, {128: 1, 192: 2.3}),
     _rungs(_STRONG, {112: 1, 140: 1.6, 154: 2, 168: 2.4, 196: 3.4, 224: 4.6}) + _rungs(_STRONGEST, {168: 8, 224: 15}),
+    _rungs(_TINY, {128: 1, 192: 2.3}),
 )
 
 

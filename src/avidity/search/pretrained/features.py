@@ -17,7 +17,8 @@ from avidity.nets.transfer import Trunk, measured_cost
 from avidity.search.pretrained.backbones import Rung
 from avidity.search.sizing import task_of
 from avidity.search.trials import Trials
-from avidity.spaces.shapes import Shape
+from avidity.spaces.shapes import Cost, Shape
+from avidity.spaces.transfer import Tap, Transfer
 from avidity.workers.local import LocalWorker
 
 MOST_IMAGES = 20_000
@@ -55,6 +56,14 @@ class Features:
     @property
     def is_complete(self) -> bool:
         return len(self.rows) == len(self._order)
+
+    def architecture(self, taps: tuple[Tap, ...]) -> Transfer:
+        """With the whole trunk's cost, and the head's."""
+        classes = len(self._trials.data.classes)
+        head = classes * sum(tap.width for tap in taps)
+        return Transfer(
+            self.input, self.rung.backbone, self.rung.side, taps, classes, self.cost + Cost(head + classes, head, 0)
+        )
 
     def values(self) -> Tensor:
         return torch.cat(self._found).float()

@@ -95,7 +95,7 @@ class HeadSearch:
         cost = measured_cost(trunk, self._features.input.channels) + Cost(
             head + len(weights["classifier.bias"]), head, 0
         )
-        return replace(self._architecture(best.taps), cost=cost), weights
+        return replace(self._features.architecture(best.taps), cost=cost), weights
 
     def _fair_votes(self) -> Probabilities:
         """The best of many heads is partly the luckiest, so each fifth is answered by the best on the others."""
@@ -117,12 +117,8 @@ class HeadSearch:
         self._tried[taps, shrinkage] = _Head(genome, taps, shrinkage, votes, losses, scale, line)
 
     def _order(self, genome: TrunkGenome, origin: Origin, generation: int, parent: Candidate | None) -> Order:
-        job = Job(self._architecture(self._design(genome)[0]), Recipe(0), self._split, Allowance(0, "steps"))
+        job = Job(self._features.architecture(self._design(genome)[0]), Recipe(0), self._split, Allowance(0, "steps"))
         return Order(job, genome, origin, generation, parent, self._trials.objective.smooth_score)
-
-    def _architecture(self, taps: tuple[Tap, ...]) -> Transfer:
-        features, classes = self._features, len(self._trials.data.classes)
-        return Transfer(features.input, features.rung.backbone, features.rung.side, taps, classes, features.cost)
 
     def _founder(self, wanted: tuple[str, ...], rng: Random) -> TrunkGenome:
         traits = {name: name in wanted for name in HEAD} | {"shrinkage": 0.6, "tuned": 0.0}

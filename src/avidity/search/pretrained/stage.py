@@ -26,10 +26,12 @@ from avidity.training.recipe import Recipe
 from avidity.workers.job import Job
 
 _SAMPLE_SHARE, _DOWNLOAD_SHARE, _HEADS_SHARE = 0.025, 0.3, 0.025
-_SAMPLE_IMAGES, _SAMPLE_HEADS, _MOST_HEADS = 600, 6, 100
+_FEWEST_IN_A_SAMPLE, _SAMPLE_IMAGES, _SAMPLE_HEADS, _MOST_HEADS = 200, 600, 6, 100
 _SHARE_BY_LOSS = (0.7, 1.1), (1.0, 0.25)
 """From the best trunk's loss, against the probe's from scratch, to the share of the budget that trunks may take."""
-_NEARLY_AS_GOOD, _ENOUGH_IMAGES = 1.3, 10_000
+_NEARLY_AS_GOOD, _CONTESTED_SHARE, _ENOUGH_IMAGES = 1.3, 0.35, 10_000
+_SLOWEST_IMAGE = 0.05
+"""In seconds. A slower trunk would make prediction tedious."""
 _TUNING_SHARE, _TUNING_EPOCHS, _TUNING_BATCH = 0.6, (3, 25), 32
 _TUNING_RATES = {True: 4e-5, False: 2e-4}
 """For a transformer, and for a convolutional trunk."""
@@ -60,10 +62,10 @@ class TrunkStage:
             return
         keep = self._left() * (1 - share)
         promising = [(probe, ladder) for probe, ladder in tried if 1 - probe.score <= _NEARLY_AS_GOOD * best + 0.005]
-        finals = []
-        for place, (probe, ladder) in enumerate(promising):
-            amount = (self._left() - keep) * (1 if place == len(promising) - 1 else 0.75)
-            if final := self._climb(ladder, probe, amount * (1 - 2 * _HEADS_SHARE)):
+        # A lone leader shows that the images suit it, and then nothing gains more than a stronger rung does.
+        portion, finals = 1.0 if len(promising) == 1 else _CONTESTED_SHARE, []
+        for probe, ladder in promising:
+            if final := self._climb(ladder, probe, (self._left() - keep) * portion * (1 - 2 * _HEADS_SHARE)):
                 finals.append(final)
         self._fine_tune(finals, (self._left() - keep) * _TUNING_SHARE, augmentation)
 
@@ -75,10 +77,13 @@ class TrunkStage:
             return None
         self._observer.phase(f"Trying {rung.backbone} on a sample")
         classes, amount = len(trials.data.classes), _SAMPLE_SHARE * self._left()
-        features.extend(amount, max(_SAMPLE_IMAGES, 8 * classes))
-        # A sample that is too small would say nothing, so it may cost a few times as much.
-        if (least := max(150, 4 * classes)) > len(features.rows):
-            features.extend(4 * amount, least)
+        if sample := max((len(other.rows) for other in self._features.values()), default=0):
+            # On the same images as the trunk before, or the two could not be compared.
+            features.extend(5 * amount, sample)
+        else:
+            features.extend(amount, max(_SAMPLE_IMAGES, 8 * classes))
+            # A sample that is too small would say nothing, so it may cost a few times as much.
+            features.extend(4 * amount, max(_FEWEST_IN_A_SAMPLE, 4 * classes))
         if len(features.rows) < min(2 * classes + 10, len(trials.data.labels)):
             return None
         if not (search := HeadSearch(trials, features)).can_score:
@@ -95,7 +100,8 @@ class TrunkStage:
             return None
         first.extend(0)
         images = min(len(trials.data.labels), _ENOUGH_IMAGES)
-        affordable = [rung for rung in ladder[1:] if rung.work * first.price * images <= amount]
+        slowest = _SLOWEST_IMAGE if trials.budget.unit == "seconds" else math.inf
+        affordable = [rung for rung in ladder[1:] if rung.work * first.price <= min(amount / images, slowest)]
         loaded = (features for rung in reversed(affordable) if (features := self._load(rung)))
         features = next(loaded, first)
         self._observer.phase(f"Reading features from {features.rung.backbone} at {features.rung.side} pixels")
@@ -131,6 +137,7 @@ class TrunkStage:
             if allowance.unit == "steps":
                 allowance = trials.budget.allow(min(amount, _TUNING_EPOCHS[1] * len(split.training) / _TUNING_BATCH))
             views = VIEWS[augmentation.symmetry][:2]
+            views = views if trials.limits.allow(architecture, views) else views[:1]
             job = Job(replace(architecture, tuned=tuned), recipe, split, allowance, views, parent_weights=weights)
             genome = parent.genome
             assert isinstance(genome, TrunkGenome)
@@ -145,7 +152,8 @@ class TrunkStage:
     def _load(self, rung: Rung) -> Features | None:
         if rung not in self._features and (weights := Path(rung.file) if rung.file else self._fetched(rung)):
             self._features[rung] = Features(self._trials, rung, weights)
-        return self._features.get(rung)
+        features = self._features.get(rung)
+        return features if features and self._trials.limits.allow(features.architecture(features.trunk.taps)) else None
 
     def _fetched(self, rung: Rung) -> Path | None:
         try:

@@ -92,13 +92,13 @@ class TrainingHabitat:
         self.weights.store_of(individual).train(stack, images, labels, batch.rate_factor)
 
     def mating_fitness(self, parents: Sequence[Cells]) -> Fitness:
-        return self.exam.first_round(parents) if self._settings.drop_early else self.exam.exact(parents)
+        return self._limited(self.exam.first_round(parents) if self._settings.drop_early else self.exam.exact(parents))
 
     def hand_down_weights(self, parents: Fitness, offspring: Sequence[Child]) -> None:
         self.weights.hand_down(parents, offspring)
 
     def fitness(self, individuals: Sequence[Cells]) -> Fitness:
-        return self.exam.dropping_early(individuals) if self._settings.drop_early else self.exam.exact(individuals)
+        return self._limited((self.exam.dropping_early if self._settings.drop_early else self.exam.exact)(individuals))
 
     def end_generation(self, survivors: Sequence[Cells], offspring: Sequence[Child], fitness: Fitness) -> None:
         for parent in self.population:
@@ -131,6 +131,10 @@ class TrainingHabitat:
 
         genome, first_entry = self._plan.genome(individual), trials.candidates[self._ids[individual]]
         return trials.record(Order(job, genome, "survivor", generation, first_entry, trials.objective.score), examine)
+
+    def _limited(self, fitness: Fitness) -> Fitness:
+        allow = self._trials.limits.allow
+        return {one: score * allow(replace(self.template, cells=one)) for one, score in fitness.items()}
 
     def _make_weights(self) -> Weights:
         dropout, hardware = self.template.frame.dropout, self._worker.hardware

@@ -8,6 +8,7 @@ from random import Random
 from avidity.data.training_set import Split, TrainingSet
 from avidity.errors import AvidityError
 from avidity.nets.build import cost_of
+from avidity.search.limits import Limits
 from avidity.search.papers import Changes, changes_between, final_split, inner_split, pad_and_crop
 from avidity.search.si_enas.evolution import initial_population
 from avidity.search.sizing import augmentation_for, batch_size_for, images_deserved, muon_rate_for, task_of
@@ -19,7 +20,7 @@ from avidity.training.loop import steps_per_epoch
 from avidity.training.recipe import Recipe
 from avidity.workers.local import TOO_LARGE, LocalWorker
 
-_PAPER_WIDTH = 32
+_PAPER_WIDTH, _NARROWEST = 32, 2
 _WIDTHS, _RESOLUTION, _SMALLEST_STRIDED = (16, 24, 32, 48, 64), 32, 24
 _SEARCH_SHARE, _SEARCH_BATCH, _MEMBER_EPOCHS = 0.35, 64, 12
 _STEPS_A_PARENT, _FEWEST_GENERATIONS, _SMALLEST_POPULATION = 8, 10, 4
@@ -57,6 +58,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: S
     samples = plan.starts or initial_population((), plan.settings.changed(population=7), Random(0))
     if math.isfinite(budget.amount):
         return _scaled(plan, samples, worker, budget, settings, share)
+    Limits(settings, worker.data).require(_typical(samples, plan.frame, worker.data), "A typical network")
     price = worker.seconds_per_step(_typical(samples, plan.frame, worker.data), plan.search_recipe, eager=True)
     return replace(plan, estimated_seconds=price * _unscaled_steps(plan.settings, worker.data, share))
 
@@ -81,7 +83,10 @@ def _scaled(
     data, asked, by_clock = worker.data, plan.settings, budget.unit == "seconds"
     batch, images = min(asked.batch_size, _SEARCH_BATCH), len(data.labels)
     ladder = [plan.frame] if plan.starts else _ladder(plan.frame, settings)
-    frame, price = _largest_worthwhile(ladder, samples, worker, budget, batch)
+    limits = Limits(settings, data)
+    while not (plan.starts or limits.allow(_typical(samples, ladder[0], data))) and ladder[0].width >= 2 * _NARROWEST:
+        ladder = [replace(ladder[0], width=ladder[0].width // 2)]
+    frame, price = _largest_worthwhile(ladder, samples, worker, budget, batch, limits)
     used, total = _framed(asked, frame), max(budget.left(), price)
     if share:
         used = _scale_search(used.changed(batch_size=batch), data, share * total / price)
@@ -134,7 +139,7 @@ def _typical(samples: Sequence[Cells], frame: Frame, data: TrainingSet) -> Stack
 
 
 def _largest_worthwhile(
-    ladder: Sequence[Frame], samples: Sequence[Cells], worker: LocalWorker, budget: Budget, batch: int
+    ladder: Sequence[Frame], samples: Sequence[Cells], worker: LocalWorker, budget: Budget, batch: int, limits: Limits
 ) -> tuple[Frame, float]:
     """Returns it with the price of one step."""
 
@@ -147,10 +152,11 @@ def _largest_worthwhile(
     best, *larger = (_typical(samples, frame, worker.data) for frame in ladder)
     if not worker.has_room_for(best, batch):
         raise AvidityError(TOO_LARGE)
+    limits.require(best, "A typical network of the narrowest width")
     price = measure(best)
     for stack in larger:
         # A larger network is no faster, so one that fails at the last price need not be timed.
-        has_room = worker.cache.can_hold(stack.input) and worker.has_room_for(stack, batch)
+        has_room = worker.cache.can_hold(stack.input) and worker.has_room_for(stack, batch) and limits.allow(stack)
         if not (has_room and fits(stack, price) and fits(stack, dearer := measure(stack))):
             break
         best, price = stack, dearer

@@ -27,10 +27,16 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
     population = initial_population(plan.starts, used, trials.rng("founders"))
     lineages: list[tuple[Cells, Candidate | None]] = [(one, None) for one in plan.starts or population]
     survivors: list[Candidate] = []
+
+    def is_allowed(cells: Cells) -> bool:
+        return trials.limits.allow(decode_cells(plan.genome(cells), task_of(trials.data)))
+
+    lineages = [lineage for lineage in lineages if is_allowed(lineage[0])] or lineages
     if plan.search:
         observer.phase("Searching")
         habitat = TrainingHabitat(trials, plan, population, observer)
-        best = list(dict.fromkeys(evolve(habitat.population, habitat, used)))[: used.final.members]
+        last = list(dict.fromkeys(evolve(habitat.population, habitat, used)))
+        best = ([one for one in last if is_allowed(one)] or last)[: used.final.members]
         survivors = [habitat.cut_out(one) for one in best]
         lineages = list(zip(best, survivors, strict=True))
         stopped_by = "budget" if habitat.state.generation < settings.si_enas.generations else "generations"

@@ -1,4 +1,4 @@
-"""Progress on stderr: one live line in a terminal, plain lines in a pipe."""
+"""Progress on stderr: one live line in a terminal, plain lines in a pipe or a notebook."""
 
 import sys
 import time
@@ -9,8 +9,8 @@ from rich.console import Console
 from rich.live import Live
 from rich.text import Text
 
-from avidity.cli.output import printable
 from avidity.search.progress import Observer
+from avidity.terminal import printable
 
 
 class _Status(Observer):
@@ -45,7 +45,8 @@ class _Status(Observer):
 
 @contextmanager
 def watching(started: float, limit: float | None) -> Iterator[Observer]:
-    console = Console(stderr=True)
+    # A notebook shows its kernel's stderr as it comes, whereas a live line would need a widget library.
+    console = Console(stderr=True, force_jupyter=False)
     status = _Status(started, limit, console)
     if console.is_interactive:
         with Live(console=console, get_renderable=status.line, refresh_per_second=2, transient=True):

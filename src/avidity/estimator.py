@@ -1,0 +1,164 @@
+"""The Python front door: a scikit-learn classifier over the same code as the command line."""
+
+import os
+import tempfile
+import time
+from collections.abc import Mapping, Sequence
+from contextlib import nullcontext
+from copy import deepcopy
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import ArrayLike, NDArray
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from avidity.data.arrays import as_labels
+from avidity.data.in_memory import GROUPS, as_data, as_inputs
+from avidity.ensemble.model import Ensemble, load_ensemble
+from avidity.errors import AvidityError
+from avidity.export import export
+from avidity.fit import fit
+from avidity.inference import answer_with, measure, predict_with
+from avidity.runs.folder import MODEL, SUMMARY, RunFolder
+from avidity.runs.summary import Summary
+from avidity.search.progress import Observer
+from avidity.settings import Metric, Settings, resolve_settings
+from avidity.training.device import choose_device
+from avidity.watching import watching
+
+Where = str | os.PathLike[str]
+
+
+class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+    """Evolves and trains an ensemble of networks within a time limit. docs/python.md describes the parameters."""
+
+    classes_: NDArray[Any]
+    summary_: Summary | None
+    run_: Path | None
+
+    def __init__(
+        self,
+        time: str | float = "5m",
+        *,
+        steps: int | None = None,
+        seed: int = 0,
+        pretrained: bool = True,
+        backbones: Sequence[str] = (),
+        strategy: str = "auto",
+        metric: Metric = "accuracy",
+        members: int | None = None,
+        max_params: int | str | None = None,
+        max_latency: str | None = None,
+        device: str = "auto",
+        out: Where | None = None,
+        settings: Mapping[str, Any] | None = None,
+        verbose: bool = True,
+    ) -> None:
+        self.time, self.steps, self.seed, self.pretrained, self.backbones = time, steps, seed, pretrained, backbones
+        self.strategy, self.metric, self.members, self.device = strategy, metric, members, device
+        self.max_params, self.max_latency = max_params, max_latency
+        self.out, self.settings, self.verbose = out, settings, verbose
+
+    def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
+        """If it is interrupted, the classifier still gets the best model so far."""
+        started, settings = time.monotonic(), self._resolved(has_groups=groups is not None)
+        data = as_data(X, y, groups)
+        with (
+            tempfile.TemporaryDirectory() as scratch,
+            watching(started, settings.time) if self.verbose else nullcontext(Observer()) as observer,
+        ):
+            run = RunFolder(Path(self.out or Path(scratch, "run")))
+            try:
+                fit(data, run.path, settings, observer, started)
+            except KeyboardInterrupt:
+                if run.has(MODEL):
+                    self._take_up(run, y)
+                raise
+            return self._take_up(run, y)
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Calibrated, with a column for each of `classes_`."""
+        found = []
+        for chunk in predict_with(self._on_device(), as_inputs(X, self.module.record.canvas)):
+            if chunk.problems:
+                raise AvidityError(chunk.problems[0])
+            found.append(chunk.probabilities)
+        probabilities = np.concatenate(found).astype(np.float64)[:, self._columns]
+        return probabilities / probabilities.sum(1, keepdims=True)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        best = self.predict_proba(X).argmax(1)
+        return self.classes_[best]
+
+    def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
+        """The accuracy. Without `y`, X must carry its labels, and its test part is used if it has one."""
+        if y is not None:
+            return float(super().score(X, y, sample_weight))
+        return measure(answer_with(self._on_device(), as_data(X, None, None), self._data_settings)).accuracy
+
+    @property
+    def module(self) -> Ensemble:
+        """Raw pixels of (batch, height, width, bands) in, calibrated probabilities out."""
+        check_is_fitted(self)
+        return self.module_
+
+    def export(self, path: Where) -> None:
+        """To one .onnx or .pt2 file."""
+        export(self.module, Path(path))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.string = False, True, True
+        tags.non_deterministic = self.steps is None
+        return tags
+
+    def __getstate__(self) -> dict[str, Any]:
+        state = dict(super().__getstate__())
+        # A pickle must open on a machine without this one's GPU.
+        return state | {"_placed": None} if "_placed" in state else state
+
+    def _resolved(self, *, has_groups: bool) -> Settings:
+        options = {name: value for name, value in self.get_params().items() if name in Settings.model_fields}
+        options |= {"time": None if self.steps else self.time, "data": {"group": GROUPS} if has_groups else None}
+        options["ensemble"] = None if self.members is None else {"max_members": self.members}
+        # As on the command line, what was left at its default does not override the settings.
+        defaults = ImageClassifier().get_params()
+        given = {name: value for name, value in options.items() if name not in defaults or value != defaults[name]}
+        return resolve_settings(self.settings, **given)
+
+    def _take_up(self, run: RunFolder, y: ArrayLike | None = None) -> Self:
+        self.module_, self.run_ = load_ensemble(run), run.path if self.out else None
+        self.summary_ = run.read_record(SUMMARY, Summary) if run.has(SUMMARY) else None
+        self._data_settings = resolve_settings(None, {"data": run.manifest()["settings"]["data"]}).data
+        self._placed: Ensemble | None = None
+        names = list(self.module_.record.classes)
+        self.classes_ = np.array(names, dtype=object if len(set(map(type, names))) > 1 else None)
+        self._columns = np.arange(len(names))
+        if y is not None and np.ndim(y) == 1:
+            # They come back as they were given: booleans and floats too.
+            given = np.unique(np.asarray(y))
+            if set(as_labels(given, "y")) == set(names):
+                self.classes_, self._columns = given, np.array([names.index(one) for one in as_labels(given, "y")])
+        return self
+
+    def _on_device(self) -> Ensemble:
+        """`module` itself stays on the CPU."""
+        module, device = self.module, choose_device(self.device)
+        if device.type != "cpu" and (self._placed is None or next(self._placed.parameters()).device != device):
+            self._placed = deepcopy(module).to(device)
+        return module if device.type == "cpu" or self._placed is None else self._placed
+
+
+def load(run: Where, device: str = "auto") -> ImageClassifier:
+    """A fitted classifier from a run folder, with the settings that it was fitted with."""
+    folder = RunFolder.open(Path(run))
+    folder.require_model()
+    settings = folder.manifest()["settings"]
+    names = ("time", "steps", "seed", "pretrained", "strategy", "metric")
+    own = {name: settings[name] for name in names if settings.get(name) is not None}
+    rest = {name: value for name, value in settings.items() if name not in (*names, "device")}
+    classifier = ImageClassifier(**own, device=device, settings=rest)._take_up(folder)
+    classifier.run_ = folder.path
+    return classifier

@@ -1,0 +1,112 @@
+"""Writes a whole ensemble as one portable file, and checks that file against the ensemble."""
+
+import json
+import logging
+import tempfile
+import warnings
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from importlib.util import find_spec
+from pathlib import Path
+
+import torch
+from torch import Tensor
+from torch.export import Dim, ExportedProgram
+
+from avidity.ensemble.model import Ensemble
+from avidity.errors import AvidityError
+
+TOLERANCE = 1e-3
+Predictor = Callable[[Tensor], Tensor]
+
+
+def export(ensemble: Ensemble, path: Path) -> float:
+    """Returns the largest difference in a probability that the check found. A file that fails it is not kept."""
+    if (write := {".onnx": _write_onnx, ".pt2": _write_pt2}.get(path.suffix.lower())) is None:
+        raise AvidityError(f"{path} must end in .onnx or .pt2, which says what to write.")
+    if path.exists():
+        raise AvidityError(f"{path} already exists, and export never overwrites. Remove it, or give another name.")
+    if write is _write_onnx and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
+        raise AvidityError("ONNX needs the extra of that name. In avidity's folder, run: pip install '.[onnx]'")
+    record, canvas = ensemble.record, ensemble.record.canvas
+    metadata = {"classes": json.dumps(record.classes), "bands": str(canvas.bands), "dtype": canvas.dtype}
+    try:
+        with tempfile.TemporaryDirectory(dir=path.parent, prefix=".avidity-") as scratch, _quietly():
+            example, draft = (
+                _images(ensemble, 3, 2 * canvas.height + 71, 2 * canvas.width + 83),
+                Path(scratch, path.name),
+            )
+            program = torch.export.export(ensemble, (example,), dynamic_shapes=[dict.fromkeys(range(3), Dim.DYNAMIC)])
+            difference = _largest_difference(ensemble, write(program, draft, metadata))
+            if not difference <= TOLERANCE:
+                raise AvidityError(
+                    f"The exported model's probabilities are off by {difference:.2g}, so it was not saved. "
+                    "Try the other format, or newer releases of torch, onnxscript and onnxruntime."
+                )
+            draft.replace(path)
+    except OSError as error:
+        raise AvidityError(f"Cannot write {path}: {error.strerror}. Give a path in a writable folder.") from None
+    return difference
+
+
+def _write_pt2(program: ExportedProgram, path: Path, metadata: dict[str, str]) -> Predictor:
+    for node in program.graph.nodes:
+        # It would put this machine's paths into the file.
+        node.meta.pop("stack_trace", None)
+    program.example_inputs = None
+    with path.open("wb") as file:
+        torch.export.save(program, file, extra_files=metadata)
+    with path.open("rb") as file:
+        return torch.export.load(file).module()
+
+
+def _write_onnx(program: ExportedProgram, path: Path, metadata: dict[str, str]) -> Predictor:
+    import onnxruntime
+
+    names = {"input_names": ["pixels"], "output_names": ["probabilities"]}
+    exported = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
+    assert exported is not None
+    graph = exported.model.graph
+    sizes = zip(graph.inputs[0].shape or (), ("batch", "height", "width"), strict=False)
+    exported.rename_axes(dict(sizes))  # type: ignore[arg-type]
+    for node in graph.all_nodes():
+        node.metadata_props.clear()
+    exported.model.metadata_props.update(metadata)
+    exported.save(path, external_data=False)
+    session = onnxruntime.InferenceSession(path, providers=["CPUExecutionProvider"])
+    return lambda pixels: torch.from_numpy(session.run(None, {"pixels": pixels.numpy()})[0])
+
+
+@torch.no_grad()
+def _largest_difference(ensemble: Ensemble, exported: Predictor) -> float:
+    """At the canvas's size, and at sizes that are shrunk and enlarged to it."""
+    height, width, _ = ensemble.record.canvas.shape
+    sizes = (1, height, width), (4, 3 * height + 5, 2 * width + 1), (2, max(height // 2, 2), width + 9)
+    batches = (_images(ensemble, *size) for size in sizes)
+    return float(torch.stack([(exported(pixels) - ensemble(pixels)).abs().max() for pixels in batches]).max())
+
+
+def _images(ensemble: Ensemble, count: int, height: int, width: int) -> Tensor:
+    """Blotches with a grain, in the training images' range and type."""
+    canvas, member, generator = ensemble.record.canvas, ensemble.record.members[0], torch.Generator().manual_seed(0)
+    blotches = torch.nn.functional.interpolate(
+        torch.randn(count, canvas.bands, 6, 6, generator=generator), (height, width)
+    )
+    noise = blotches + torch.randn(blotches.shape, generator=generator) / 3
+    pixels, dtype = (
+        noise.permute(0, 2, 3, 1) * torch.tensor(member.std) + torch.tensor(member.mean),
+        getattr(torch, canvas.dtype),
+    )
+    return (pixels if dtype.is_floating_point else pixels.clamp(0, torch.iinfo(dtype).max)).to(dtype).contiguous()
+
+
+@contextmanager
+def _quietly() -> Iterator[None]:
+    """The exporters talk of their own internals."""
+    before = logging.root.manager.disable
+    logging.disable(logging.WARNING)
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            yield
+    finally:
+        logging.disable(before)

@@ -1,0 +1,137 @@
+"""The report's charts, as Plotly figures in plain data. The browser draws them, so they cost a fit no time."""
+
+import html
+from collections import defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from avidity.data.images import Label
+from avidity.ensemble.out_of_fold import OutOfFold
+from avidity.search.candidate import Candidate
+from avidity.terminal import printable
+
+Figure = dict[str, Any]
+
+_MEMBER, _OTHER, _LINE = "#c2410c", "#6b8bb0", "#c3cad3"
+_MOST_CLASSES, _MOST_NAMED, _LONGEST_NAME, _BINS = 100, 26, 14, 10
+
+
+def score_over_time(journal: Sequence[Candidate], members: set[int]) -> Figure:
+    clock, times = 0.0, {}
+    for before, one in zip([None, *journal], journal, strict=False):
+        # Several candidates may train at once, and some take no training at all.
+        by_budget = before and before.round == one.round and before.budget_left and one.budget_left is not None
+        clock += before.budget_left - one.budget_left if by_budget else one.seconds  # type: ignore[operator,union-attr]
+        times[one.id] = round(clock, 2)
+    scored = _scored(journal)
+    best = np.maximum.accumulate([one.score for one in scored]).tolist()
+    line = {"x": [times[one.id] for one in scored], "y": best, "line": {"shape": "hv", "color": _LINE}}
+    points = _points(scored, members, {one.id: (times[one.id], one.score) for one in scored})
+    return _figure([line | {"mode": "lines", "name": "best so far"}, *points], {"title": "seconds"}, {"title": "score"})
+
+
+def family_tree(journal: Sequence[Candidate], members: set[int]) -> Figure:
+    children: dict[int | None, list[int]] = defaultdict(list)
+    for one in journal:
+        children[one.parent].append(one.id)
+    places: dict[int, tuple[float, float]] = {}
+    waiting, leaves = [(root, 0) for root in reversed(children[None])], 0
+    while waiting:
+        number, depth = waiting.pop()
+        places[number], leaves = (depth, leaves), leaves + (not children[number])
+        waiting += [(child, depth + 1) for child in reversed(children[number])]
+    corners = [
+        corner
+        for one in journal
+        if one.parent is not None
+        for corner in (places[one.parent], (places[one.parent][0], places[one.id][1]), places[one.id], (None, None))
+    ]
+    edges = {"x": [x for x, _ in corners], "y": [y for _, y in corners], "mode": "lines", "hoverinfo": "skip"}
+    traces = [edges | {"line": {"color": _LINE, "width": 1}, "showlegend": False}, *_points(journal, members, places)]
+    across = {"title": "ancestors", "tickformat": "d", "dtick": 1 + max(x for x, _ in places.values()) // 10}
+    return _figure(
+        traces, across | {"showgrid": False}, {"visible": False, "autorange": "reversed"}, min(200 + 8 * leaves, 640)
+    )
+
+
+def accuracy_against_size(journal: Sequence[Candidate], members: set[int]) -> Figure:
+    points = _points(scored := _scored(journal), members, {one.id: (one.parameters, one.accuracy) for one in scored})
+    return _figure(points, {"title": "parameters", "type": "log"}, {"title": "held-out accuracy", "tickformat": ".1%"})
+
+
+def members_against_ensemble(accuracies: dict[int, float], ensemble: float) -> Figure:
+    names = [f"member {number}" for number in accuracies]
+    alone = {"x": list(accuracies.values()), "y": names, "marker": {"color": _OTHER, "size": 10}}
+    together = {"x": [ensemble], "y": ["ensemble"], "marker": {"color": _MEMBER, "size": 13}}
+    traces = [trace | {"mode": "markers", "showlegend": False, "hoverinfo": "x"} for trace in (together, alone)]
+    accuracy = {"title": "held-out accuracy", "tickformat": ".1%"}
+    return _figure(traces, accuracy, {"type": "category", "autorange": "reversed"}, 130 + 24 * len(names))
+
+
+def confusion_matrix(answers: OutOfFold, classes: Sequence[Label]) -> Figure:
+    """Of very many classes, those with the most mistakes."""
+    mistakes = np.bincount(answers.labels[~answers.is_right], minlength=len(classes))
+    shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
+    counts = (answers.labels[:, None] == shown).T.astype(np.float32) @ (answers.predicted[:, None] == shown)
+    names = [_text(classes[one]) for one in shown]
+    hover = [
+        [f"{a} as {b}: {n:.0f}" for b, n in zip(names, row, strict=True)] for a, row in zip(names, counts, strict=True)
+    ]
+    shares = counts / np.maximum(np.bincount(answers.labels, minlength=len(classes))[shown, None], 1)
+    heatmap = {"type": "heatmap", "z": (shares**0.5).round(2).tolist(), "hovertext": hover, "hoverinfo": "text"}
+    heatmap |= {"colorscale": [[0, "#ffffff"], [1, "#1e4e8c"]], "zmin": 0, "zmax": 1, "showscale": False}
+    if len(shown) <= _MOST_NAMED // 2:
+        heatmap |= {"text": counts.astype(int).tolist(), "texttemplate": "%{text}"}
+    ticks = {"tickvals": list(range(len(shown))), "ticktext": [_text(classes[one], _LONGEST_NAME) for one in shown]}
+    axis = ticks | {"showticklabels": len(shown) <= _MOST_NAMED, "showgrid": False, "ticks": ""}
+    down = axis | {"title": "label", "autorange": "reversed"}
+    return _figure([heatmap], axis | {"title": "answer"}, down, min(260 + 14 * len(shown), 560))
+
+
+def calibration(answers: OutOfFold) -> Figure:
+    confidence = answers.probabilities.max(1)
+    bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
+    groups = [bins == one for one in np.unique(bins)]
+    points: Figure = {
+        "x": [float(confidence[group].mean()) for group in groups],
+        "y": [float(answers.is_right[group].mean()) for group in groups],
+        "text": [f"{group.sum():,} images" for group in groups],
+        "marker": {"color": _MEMBER, "size": [6 + 22 * float(group.mean()) ** 0.5 for group in groups]},
+    }
+    ideal: Figure = {"x": [0, 1], "y": [0, 1], "mode": "lines", "line": {"color": _LINE}, "hoverinfo": "skip"}
+    traces = [ideal | {"showlegend": False}, points | {"mode": "markers", "hoverinfo": "text", "showlegend": False}]
+    share = {"tickformat": ".0%", "range": [-0.04, 1.07]}
+    return _figure(traces, share | {"title": "confidence"}, share | {"title": "share that is right"})
+
+
+def _scored(journal: Sequence[Candidate]) -> list[Candidate]:
+    return [one for one in journal if one.is_sound and one.scored_images]
+
+
+def _points(journal: Sequence[Candidate], members: set[int], places: dict[int, tuple[float, float]]) -> list[Figure]:
+    traces = []
+    for name, colour, size in (("candidate", _OTHER, 7 if len(journal) < 200 else 4), ("member", _MEMBER, 10)):
+        own = [one for one in journal if (one.id in members) == (name == "member")]
+        text = [f"{one.id}: {one.origin}" + f", {one.accuracy:.1%}" * bool(one.scored_images) for one in own]
+        at = {"x": [places[one.id][0] for one in own], "y": [places[one.id][1] for one in own]}
+        marker = {"color": colour, "size": size}
+        traces.append(at | {"text": text, "hoverinfo": "text", "mode": "markers", "name": name, "marker": marker})
+    return traces
+
+
+def _figure(traces: Sequence[Figure], across: Figure, down: Figure, height: int = 320) -> Figure:
+    xaxis, yaxis = (
+        axis | {"title": {"text": axis.get("title", "")}, "automargin": True, "zeroline": False, "fixedrange": True}
+        for axis in (across, down)
+    )
+    layout = {"xaxis": xaxis, "yaxis": yaxis, "height": height, "margin": {"l": 10, "r": 10, "t": 10, "b": 10}}
+    legend = {"orientation": "h", "yanchor": "bottom", "y": 1.02}
+    return {"data": traces, "layout": layout | {"legend": legend, "font": {"family": "system-ui, sans-serif"}}}
+
+
+def _text(label: Label, longest: int = 60) -> str:
+    """Plotly reads tags such as <a href> in its labels."""
+    text = printable(str(label))
+    return html.escape(text if len(text) <= longest else text[: longest - 1] + "…", quote=False)

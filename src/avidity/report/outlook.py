@@ -1,0 +1,32 @@
+"""Whether more time would help: a rule of thumb, from how often the members have seen each image."""
+
+from collections.abc import Sequence
+
+from avidity.runs.summary import Summary
+from avidity.search.candidate import Candidate
+from avidity.spaces.transfer import Transfer
+
+_FEW_EPOCHS, _MANY_EPOCHS, _NEARLY_PERFECT = 30, 120, 0.995
+
+
+def outlook(summary: Summary, journal: Sequence[Candidate], weights: dict[int, float]) -> tuple[str, str]:
+    """A short answer, and the reason."""
+    if (summary.expected_accuracy or 0) >= _NEARLY_PERFECT:
+        return "Unlikely", "It makes next to no mistakes on the held-out images."
+    leader = journal[max(weights, key=lambda one: weights[one])]
+    if isinstance(leader.architecture, Transfer):
+        side = leader.architecture.side
+        if side < 196:
+            return "Probably", f"The leading pretrained network sees {side} pixels; more time buys a larger view."
+        return "A little", "A pretrained network leads, at a high resolution. More images would do more."
+    seen, one = leader.images_seen, leader
+    while one.inherited and one.parent is not None:
+        one = journal[one.parent]
+        seen += one.images_seen
+    epochs = seen / summary.images
+    reason = f"The leading member has seen each image about {epochs:.{0 if epochs >= 2 else 1}f} times."
+    if summary.at_chance and epochs >= _FEW_EPOCHS:
+        return "Unlikely", f"{reason} Check the labels."
+    if epochs < _MANY_EPOCHS:
+        return "Probably" if epochs < _FEW_EPOCHS else "A little", reason
+    return "Unlikely", f"{reason} More images would do more."

@@ -1,0 +1,126 @@
+"""Fills the template from a run folder, finished or not, and from nothing else."""
+
+from collections import Counter
+from pathlib import Path
+from typing import Any
+
+import jinja2
+from plotly.offline import get_plotlyjs
+from pydantic import TypeAdapter
+
+from avidity.data.training_set import DataRecord
+from avidity.ensemble.calibration import expected_calibration_error
+from avidity.ensemble.model import EnsembleRecord, MemberRecord
+from avidity.ensemble.out_of_fold import OutOfFold, image_names, out_of_fold
+from avidity.nets.build import cost_of
+from avidity.report import charts
+from avidity.report.outlook import outlook
+from avidity.report.thumbnails import MISTAKES, SAMPLES, as_url, read_thumbnails
+from avidity.runs.folder import DATA, FOLDS, MODEL, REPORT, SUMMARY, RunFolder
+from avidity.runs.summary import Summary
+from avidity.search.candidate import Candidate
+from avidity.search.journal import layers_of, resolution_of
+from avidity.spaces.chain import Chain
+from avidity.terminal import printable
+
+_MOST_CONFUSIONS = 10
+
+
+def write_report(run: RunFolder) -> Path:
+    environment = jinja2.Environment(
+        loader=jinja2.PackageLoader("avidity.report", "."), autoescape=True, undefined=jinja2.StrictUndefined
+    )
+    environment.filters["text"] = lambda value: printable(str(value))
+    run.write(REPORT, environment.get_template("report.html").render(_contents(run), plotly=get_plotlyjs()).encode())
+    return run.path / REPORT
+
+
+def _contents(run: RunFolder) -> dict[str, Any]:
+    # The model first: in a run that is going on, the journal then has all of its members.
+    summary = run.read_record(SUMMARY, Summary) if run.has(SUMMARY) else None
+    model = run.read_record(MODEL, EnsembleRecord) if run.has(MODEL) else None
+    data = run.read_record(DATA, DataRecord) if run.has(DATA) else None
+    journal = TypeAdapter(list[Candidate]).validate_python(run.journal())
+    labels = run.read_tensors(FOLDS)["labels"].tolist() if run.has(FOLDS) else []
+    classes = model.classes if model else data.classes if data else ()
+    members = {one.candidate: one for one in (model.members if model else ())}
+    weights = {number: one.weight for number, one in members.items() if number >= 0}
+    witnesses = {number: journal[one.speaker] for number, one in members.items() if number >= 0}
+    speakers = {one.id for one in witnesses.values()} | set(weights)
+    answers, thumbnails, names = out_of_fold(run) if model else None, read_thumbnails(run), image_names(run)
+
+    figures = {}
+    if journal:
+        figures["tree"] = charts.family_tree(journal, set(weights))
+    if best := max((one.accuracy for one in journal if one.is_sound and one.scored_images), default=None):
+        figures["time"] = charts.score_over_time(journal, speakers)
+        figures["size"] = charts.accuracy_against_size(journal, speakers)
+    if answers:
+        accuracies = {number: one.accuracy for number, one in witnesses.items() if one.scored_images}
+        figures["members"] = charts.members_against_ensemble(accuracies, float(answers.is_right.mean()))
+        figures["confusion"] = charts.confusion_matrix(answers, classes)
+        figures["calibration"] = charts.calibration(answers)
+
+    leader = max(members.values(), key=lambda one: one.weight, default=None)
+    seen = leader.architecture.input if leader else journal[-1].architecture.input if journal else None
+    size = (seen.height, seen.width) if seen and not seen.tiles else None
+    samples = list(thumbnails.items())[:SAMPLES]
+    return {
+        "name": run.path.resolve().name,
+        "strategy": run.manifest()["settings"]["strategy"],
+        "summary": summary,
+        "candidates": len(journal),
+        "best": best,
+        "outlook": outlook(summary, journal, weights) if summary and weights else None,
+        "seen": seen,
+        "samples": [(as_url(image, size), classes[labels[row]] if classes else "") for row, image in samples],
+        "figures": figures,
+        "drawings": _drawings(list(members.values())),
+        "answers": answers and _mistakes(answers, classes, names, thumbnails),
+        "skipped": data.skipped if data else [],
+        "copies": data.copies if data else 0,
+        "conflicts": [
+            [(names[row], classes[labels[row]]) for row in rows]
+            for rows in (data.conflicts if data and classes else [])
+        ],
+        "notes": [note for note in (data.notes if data else []) if not note.startswith(("Left out", "Identical"))],
+    }
+
+
+def _drawings(members: list[MemberRecord]) -> list[dict[str, Any]]:
+    """One for each distinct architecture. A box is as tall as its feature map, where that is known."""
+    drawings = []
+    for architecture in dict.fromkeys(one.architecture for one in members):
+        own = [one for one in members if one.architecture == architecture]
+        layers = layers_of(TypeAdapter(type(architecture)).dump_python(architecture))
+        shapes = architecture.shapes()[1:] if isinstance(architecture, Chain) else [None] * len(layers)
+        drawings.append(
+            {
+                "members": own,
+                "input": resolution_of(vars(architecture.input)),
+                "layers": list(zip(layers, shapes, strict=True)),
+                "cost": cost_of(architecture),
+            }
+        )
+    return drawings
+
+
+def _mistakes(answers: OutOfFold, classes: Any, names: list[str], thumbnails: dict[int, Any]) -> dict[str, Any]:
+    wrong, confidence = ~answers.is_right, answers.probabilities.max(1)
+    pairs = Counter(zip(answers.labels[wrong].tolist(), answers.predicted[wrong].tolist(), strict=True))
+    mistakes = [
+        {
+            "url": as_url(thumbnails[row]) if (row := int(answers.rows[place])) in thumbnails else None,
+            "name": names[row],
+            "label": classes[answers.labels[place]],
+            "answer": classes[answers.predicted[place]],
+            "confidence": float(confidence[place]),
+        }
+        for place in answers.surest_mistakes(MISTAKES)
+    ]
+    return {
+        "images": len(answers.rows),
+        "ece": expected_calibration_error(confidence, answers.is_right),
+        "confusions": [(classes[a], classes[b], count) for (a, b), count in pairs.most_common(_MOST_CONFUSIONS)],
+        "mistakes": mistakes,
+    }

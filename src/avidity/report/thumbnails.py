@@ -1,0 +1,46 @@
+"""Small pictures of some training images. The run keeps them, so that a report needs no data."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+from PIL import Image
+from torch import Tensor
+
+from avidity.data.folds import stratified_order
+from avidity.data.images import as_tensor
+from avidity.data.resize import resize
+from avidity.data.training_set import TrainingSet
+from avidity.runs.folder import THUMBNAILS, RunFolder
+from avidity.spaces.shapes import Shape
+
+SAMPLES, MISTAKES = 12, 24
+_SIDE = 96
+
+
+def save_thumbnails(run: RunFolder, data: TrainingSet, mistakes: Sequence[int] = ()) -> None:
+    """A sample of the classes first, and then those rows."""
+    rows = np.r_[stratified_order(data.labels, np.arange(len(data.labels)))[:SAMPLES], mistakes].astype(np.int64)
+    canvas = data.store.format.canvas
+    shape = Shape(canvas.bands, canvas.height, canvas.width).shrunk_to(_SIDE)
+    images = resize(as_tensor(data.store.pixels[rows][..., : 3 if canvas.bands > 2 else 1]), shape.height, shape.width)
+    if canvas.dtype != "uint8" or data.store.format.peak < 64:
+        low, high = np.percentile(images.numpy(), [0.5, 99.5])
+        images = (images - float(low)) * (255 / (float(high - low) or 1))
+    run.write_tensors(THUMBNAILS, {"rows": torch.from_numpy(rows), "images": images.round().clamp(0, 255).byte()})
+
+
+def read_thumbnails(run: RunFolder) -> dict[int, Tensor]:
+    saved = run.read_tensors(THUMBNAILS) if run.has(THUMBNAILS) else None
+    return dict(zip(saved["rows"].tolist(), saved["images"], strict=True)) if saved else {}
+
+
+def as_url(image: Tensor, size: tuple[int, int] | None = None) -> str:
+    """`size` shrinks it to what a network sees."""
+    if size and size[0] < image.shape[1]:
+        image = resize(image[None], *size)[0]
+    pixels = image.permute(1, 2, 0).numpy()
+    Image.fromarray(pixels[..., 0] if len(image) == 1 else pixels).save(file := io.BytesIO(), "PNG", compress_level=1)
+    return "data:image/png;base64," + base64.b64encode(file.getvalue()).decode()

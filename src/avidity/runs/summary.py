@@ -1,0 +1,25 @@
+"""What a finished fit says of itself. docs/commands.md explains the fields."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Summary:
+    run: str
+    expected_accuracy: float | None
+    expected_accuracy_interval: tuple[float, float] | None
+    expected_balanced_accuracy: float | None = None
+    at_chance: bool = False
+    held_out_images: int
+    images: int
+    skipped_images: int = 0
+    classes: tuple[int | str, ...]
+    members: int
+    parameters: int
+    latency_ms: float | None = None
+    candidates: int
+    generations: int
+    search_stopped_by: str | None
+    steps: int
+    seconds: float
+    device: str
