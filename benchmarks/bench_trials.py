@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from math import inf
 from pathlib import Path
 
-from avidity.cli.process import keep_freed_memory
+from avidity.allocator import keep_freed_memory
 from avidity.data.training_set import read_training_set
 from avidity.runs.folder import RunFolder
 from avidity.search.rounds import Round

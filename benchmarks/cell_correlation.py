@@ -79,9 +79,9 @@ def compare_carrying(habitat: TrainingHabitat, objective, parents: dict, rng: Ra
     """On mutants for which it makes a difference."""
 
     def score(child: Child) -> float:
-        return Exam(habitat.template, habitat.weights.store_of, habitat.exam.batches[:4], objective).exact(
-            [child.cells]
-        )[child.cells]
+        return Exam(
+            habitat.template, habitat.weights.store_of, habitat.exam.batches[:4], objective, habitat.exam.poll
+        ).exact([child.cells])[child.cells]
 
     nodes, pairs = habitat.weights.store_of(next(iter(parents))).nodes, []
     saved = {name: tensor.clone() for name, tensor in nodes.state_dict().items()}

@@ -19,15 +19,13 @@ from avidity.search.si_enas.exam import Exam
 from avidity.search.si_enas.habitat import TrainingHabitat
 from avidity.search.si_enas.plan import make_plan
 from avidity.settings import resolve_settings
-from avidity.spaces.wiring import wire
 
 
-def score_in_turn(template, store_of, batches, objective, individuals) -> list[float]:
+def score_in_turn(template, store_of, batches, objective, poll, individuals) -> list[float]:
     """The reference, which shares nothing between individuals."""
     truth, scores = torch.cat([labels for _, labels in batches]).cpu().numpy(), []
     for one in individuals:
-        wiring = wire([replace(template, cells=one)])
-        votes = torch.cat([store_of(one).predict(wiring, images)[0] for images, _ in batches])
+        votes = torch.cat(poll(store_of(one), [replace(template, cells=one)], [rows for rows, _ in batches]), 1)[0]
         scores.append(objective.score(votes.cpu().numpy(), truth))
     return scores
 
@@ -43,7 +41,7 @@ class TimedHabitat(TrainingHabitat):
 
     def _compare(self, individuals) -> list[str]:
         parents = individuals[: len(individuals) // 2]
-        setting = self.template, self.weights.store_of, self.exam.batches, self._trials.objective
+        setting = self.template, self.weights.store_of, self.exam.batches, self._trials.objective, self.exam.poll
         ordered, early = Exam(*setting), Exam(*setting)
         reference, in_turn = timed(lambda: score_in_turn(*setting, individuals))
         together, together_seconds = timed(lambda: Exam(*setting).exact(individuals))

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from results import Result
 
-_KEPT = ("expected_accuracy", "expected_accuracy_interval", "members", "candidates", "generations")
+_KEPT = ("expected_accuracy", "expected_accuracy_interval", "members", "candidates", "generations", "latency_ms")
 
 
 def run_json(*command: object) -> Result:

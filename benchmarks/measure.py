@@ -33,24 +33,39 @@ def matmul_gflops(device: str, precision: str) -> float:
     return 2 * side**3 / min(times) / 1e9
 
 
-def training_gflops(run: RunFolder, members: set[int]) -> float:
-    """Over the whole of the members' final training. Only the networks' own multiply-adds count as work done."""
-    lines = [line for line in run.journal() if line["id"] in members]
+def training_gflops(run: RunFolder) -> float:
+    """Over all training. Only the networks' own multiply-adds count as work done."""
+    lines = run.journal()
     multiply_adds = sum(line["multiply_adds"] * line["images_seen"] for line in lines)
-    return TRAINING_FLOP_PER_MULTIPLY_ADD * multiply_adds / sum(line["training_seconds"] for line in lines) / 1e9
+    return (
+        TRAINING_FLOP_PER_MULTIPLY_ADD
+        * multiply_adds
+        / max(sum(line["training_seconds"] for line in lines), 1e-9)
+        / 1e9
+    )
+
+
+def kind_of(architecture) -> str:
+    if architecture.kind == "trunk":
+        return f"{architecture.backbone.partition('.')[0]} at {architecture.side}" + ", tuned" * bool(
+            architecture.tuned
+        )
+    return "tiles" if architecture.input.tiles else "scratch"
 
 
 def main(run: RunFolder, data: str, device: str) -> None:
-    rates = {"matmul_gflops": matmul_gflops(device, "float32"), "native_matmul_gflops": matmul_gflops(device, "auto")}
-    answers = answer(run.path, data, device)
+    rates = {"native_matmul_gflops": matmul_gflops(device, "auto")}
+    answers = answer(run.path, data, device, precision="auto")
     evaluation, given = measure(answers), answers.member_labels
-    rates["training_gflops"] = training_gflops(run, {member.candidate for member in evaluation.members})
+    rates["training_gflops"] = training_gflops(run)
     figures = {"accuracy": evaluation.accuracy, "ece": evaluation.ece} | rates
     figures["best_member"] = max(member.accuracy for member in evaluation.members)
     # The share of images on which two members give different labels, over all pairs.
     figures["disagreement"] = (given[:, None] != given).mean() * len(given) / max(len(given) - 1, 1)
     correct = answers.probabilities.argmax(1) == answers.labels
-    print(json.dumps({name: round(float(value), 4) for name, value in figures.items()} | {"correct": pack(correct)}))
+    kinds = sorted({kind_of(member.architecture) for member in answers.ensemble.members})
+    rounded = {name: round(float(value), 4) for name, value in figures.items()}
+    print(json.dumps(rounded | {"kinds": kinds, "correct": pack(correct)}))
 
 
 if __name__ == "__main__":

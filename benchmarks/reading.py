@@ -45,7 +45,7 @@ def read(reader: str, folder: str) -> None:
     if reader == "avidity":
         import sklearn.model_selection  # noqa: F401
 
-        from avidity.cli.process import keep_freed_memory
+        from avidity.allocator import keep_freed_memory
         from avidity.data.training_set import read_training_set
         from avidity.settings import Settings
 
@@ -90,7 +90,7 @@ def main() -> None:
     rows = []
     with tempfile.TemporaryDirectory() as scratch:
         run = Path(scratch, "run")
-        measure("-m", "avidity", "fit", args.photos, "--out", run, "--steps", 300, "--device", "cpu")
+        measure("-m", "avidity", "fit", args.photos, "--out", run, "--steps", 300, "--no-pretrained", "--device", "cpu")
         for case in args.cases:
             (count, size), folder = case.split(":"), Path(scratch, case.replace(":", "-"))
             make_photos(sorted(args.photos.rglob("*.jpg")), folder, int(count), tuple(map(int, size.split("x"))))

@@ -33,6 +33,9 @@ class ResultStore:
     def find(self, key: Result) -> Result | None:
         return next((result for result in reversed(self._results) if key.items() <= result.items()), None)
 
+    def latest_by_seed(self, key: Result) -> dict[int, Result]:
+        return dict(sorted({one["seed"]: one for one in self._results if key.items() <= one.items()}.items()))
+
     def add(self, result: Result) -> None:
         self._results.append(result)
         with self._path.open("a") as file:

@@ -27,8 +27,9 @@ from avidity.search.progress import Observer
 from avidity.settings import Metric, Settings, resolve_settings
 from avidity.training.device import choose_device
 from avidity.watching import watching
+from avidity.workers.hiring import Where
 
-Where = str | os.PathLike[str]
+Place = str | os.PathLike[str]
 
 
 class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
@@ -52,13 +53,15 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         max_params: int | str | None = None,
         max_latency: str | None = None,
         device: str = "auto",
-        out: Where | None = None,
+        workers: int | None = None,
+        scheduler: Any = None,
+        out: Place | None = None,
         settings: Mapping[str, Any] | None = None,
         verbose: bool = True,
     ) -> None:
         self.time, self.steps, self.seed, self.pretrained, self.backbones = time, steps, seed, pretrained, backbones
         self.strategy, self.metric, self.members, self.device = strategy, metric, members, device
-        self.max_params, self.max_latency = max_params, max_latency
+        self.max_params, self.max_latency, self.workers, self.scheduler = max_params, max_latency, workers, scheduler
         self.out, self.settings, self.verbose = out, settings, verbose
 
     def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
@@ -71,7 +74,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         ):
             run = RunFolder(Path(self.out or Path(scratch, "run")))
             try:
-                fit(data, run.path, settings, observer, started)
+                fit(data, run.path, settings, observer, started, where=Where(self.workers, self.scheduler))
             except KeyboardInterrupt:
                 if run.has(MODEL):
                     self._take_up(run, y)
@@ -104,7 +107,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         check_is_fitted(self)
         return self.module_
 
-    def export(self, path: Where) -> None:
+    def export(self, path: Place) -> None:
         """To one .onnx or .pt2 file."""
         export(self.module, Path(path))
 
@@ -114,10 +117,15 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         tags.non_deterministic = self.steps is None
         return tags
 
+    def __sklearn_clone__(self) -> Self:
+        """A Dask client can be shared, but not copied."""
+        parameters = self.get_params()
+        return type(self)(**deepcopy(parameters | {"scheduler": None}) | {"scheduler": self.scheduler})
+
     def __getstate__(self) -> dict[str, Any]:
-        state = dict(super().__getstate__())
-        # A pickle must open on a machine without this one's GPU.
-        return state | {"_placed": None} if "_placed" in state else state
+        """A pickle must open where there is neither this GPU nor this client."""
+        address = self.scheduler if isinstance(self.scheduler, str) else None
+        return dict(super().__getstate__()) | {"_placed": None, "scheduler": address}
 
     def _resolved(self, *, has_groups: bool) -> Settings:
         options = {name: value for name, value in self.get_params().items() if name in Settings.model_fields}
@@ -151,7 +159,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return module if device.type == "cpu" or self._placed is None else self._placed
 
 
-def load(run: Where, device: str = "auto") -> ImageClassifier:
+def load(run: Place, device: str = "auto") -> ImageClassifier:
     """A fitted classifier from a run folder, with the settings that it was fitted with."""
     folder = RunFolder.open(Path(run))
     folder.require_model()

@@ -44,6 +44,9 @@ def export(ensemble: Ensemble, path: Path) -> float:
                     "Try the other format, or newer releases of torch, onnxscript and onnxruntime."
                 )
             draft.replace(path)
+    except RuntimeError as error:
+        cause = str(error.__cause__ or error).strip().splitlines()[0]
+        raise AvidityError(f"PyTorch cannot export a layer of this model as {path.suffix} ({cause}).") from error
     except OSError as error:
         raise AvidityError(f"Cannot write {path}: {error.strerror}. Give a path in a writable folder.") from None
     return difference

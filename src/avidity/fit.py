@@ -32,34 +32,41 @@ from avidity.search.strategies import STRATEGIES
 from avidity.search.trials import Trials
 from avidity.settings import Settings
 from avidity.training.budget import Budget
-from avidity.training.device import choose_hardware, is_out_of_memory
+from avidity.training.device import is_out_of_memory
+from avidity.workers.hiring import HERE, Hire, Where, hiring
 from avidity.workers.local import LocalWorker
 
 
 def fit(
-    data: Data, out: Path, settings: Settings, observer: Observer, started: float, starts: Sequence[AnyGenome] = ()
+    data: Data,
+    out: Path,
+    settings: Settings,
+    observer: Observer,
+    started: float,
+    starts: Sequence[AnyGenome] = (),
+    where: Where = HERE,
 ) -> Summary:
     """`started` is when the time limit began to run, on time.monotonic's scale. `starts` are genomes to begin with."""
     _check_starts(settings, starts)
     check_vacant(out)
     budget = budget_of(settings, started)
-    worker = read_into_worker(data, settings, budget, observer)
-    for note in worker.data.record.notes:
-        observer.note(note)
-    plan, first = plan_round(worker, budget, settings, starts, Round(is_from_genomes=bool(starts)), observer)
-    with RunFolder.create(out, manifest_of(data, worker, settings, plan, first)) as run:
-        return carry_out(Trials(worker, run, budget, settings, first), plan, settings, observer, started)
+    with hiring(where, settings, budget) as hire:
+        worker = read_into_worker(data, settings, budget, observer, hire)
+        for note in worker.data.record.notes:
+            observer.note(note)
+        plan, first = plan_round(worker, budget, settings, starts, Round(is_from_genomes=bool(starts)), observer)
+        with RunFolder.create(out, manifest_of(data, worker, settings, plan, first)) as run:
+            return carry_out(Trials(worker, run, budget, settings, first), plan, settings, observer, started)
 
 
 def budget_of(settings: Settings, started: float) -> Budget:
     return Budget(settings.time or settings.steps or math.inf, "seconds" if settings.time else "steps", started)
 
 
-def read_into_worker(data: Data, settings: Settings, budget: Budget, observer: Observer) -> LocalWorker:
-    hardware = choose_hardware(settings.device, settings.training.precision)
+def read_into_worker(data: Data, settings: Settings, budget: Budget, observer: Observer, hire: Hire) -> LocalWorker:
     observer.phase("Reading the images")
     training_set = read_training_set(data, settings, partial(_require_time, budget))
-    worker = LocalWorker(training_set, hardware, repeatable=settings.steps is not None)
+    worker = hire(training_set)
     if budget.unit == "seconds":
         _require_time(budget, worker.cache.seconds_to_fill())
     return worker
@@ -84,6 +91,7 @@ def manifest_of(data: Data, worker: LocalWorker, settings: Settings, plan: Any, 
             "device": str(hardware.device),
             "precision": str(hardware.dtype),
             "threads": torch.get_num_threads(),
+            "workers": worker.slots,
         },
         "round": current,
         "plan": plan,

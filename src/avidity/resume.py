@@ -2,6 +2,7 @@
 
 import math
 import time
+from contextlib import ExitStack
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -23,6 +24,7 @@ from avidity.search.trials import Trials
 from avidity.settings import Settings, resolve_settings
 from avidity.spaces.transfer import TrunkGenome
 from avidity.training.budget import Budget, OutOfTime
+from avidity.workers.hiring import HERE, Where, hiring
 from avidity.workers.local import LocalWorker
 
 _LONGEST_STRETCH, _SHORTEST_ROUND = 2.0, 10.0
@@ -38,9 +40,10 @@ def resume(
     steps: int | None = None,
     data: str | None = None,
     device: str | None = None,
+    where: Where = HERE,
 ) -> Summary | None:
     """`data` is where the same images lie now. Returns None if the time ends before a budget in steps does."""
-    with RunFolder.open(path).locked() as run:
+    with RunFolder.open(path).locked() as run, ExitStack() as stack:
         manifest, is_more = run.manifest(), time_limit is not None or steps is not None
         settings = resolve_settings(None, manifest["settings"], device=device)
         more = resolve_settings(None, settings.model_dump(), time=time_limit, steps=steps)
@@ -54,7 +57,8 @@ def resume(
         if not data and Path(source).is_absolute() and not Path(source).exists():
             raise AvidityError(f"The run's data is no longer at {source}. Say where it is now with --data.")
         limit = budget_of(more, started) if time_limit is not None else Budget(math.inf, "steps", started)
-        worker = _with_saved_folds(read_into_worker(source, settings, limit, observer), run, source)
+        hire = stack.enter_context(hiring(where, settings, limit))
+        worker = _with_saved_folds(read_into_worker(source, settings, limit, observer, hire), run, source)
         resumer = _Resumer(run, worker, source, observer, started)
         if not run.has(SUMMARY):
             try:

@@ -24,7 +24,7 @@ from avidity.spaces.shapes import Shape
 from avidity.spaces.wiring import every_layer, wire, wire_one
 from avidity.training.device import choose_hardware
 from avidity.training.recipe import Recipe
-from avidity.training.sampled import SampledStore
+from avidity.training.sampled import SampledStore, predict_together
 
 TEMPLATE = Stack(Shape(2, 8, 8), Frame(4, 8), random_cells(5, OPERATIONS, Random(0)), 3)
 
@@ -128,11 +128,19 @@ def generation():
 def test_scoring_together_equals_scoring_in_turn(generation, device, metric):
     store, images = store_maker(device=device)(every_layer(TEMPLATE)), images_for(TEMPLATE, 512).to(device)
     rows = torch.arange(512, device=device)
+
+    def poll(store, stacks, batches):
+        return [
+            predict_together(store.nodes, wire(stacks), images[part], choose_hardware(device, "float32"))
+            for part in batches
+        ]
+
     setting = (
         TEMPLATE,
         lambda _: store,
-        validation_batches(images, rows % 3, rows),
+        validation_batches(rows % 3, rows),
         Objective(metric, np.ones(3), np.ones(3)),
+        poll,
     )
     exam, reference = Exam(*setting), score_in_turn(*setting, generation)
     exam.first_round(generation[:6])

@@ -39,8 +39,13 @@ def test_a_folder_with_anything_in_it_is_not_taken(tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ["notes.txt"]
 
 
-def test_a_run_holds_only_json_and_safetensors(photo_run):
-    assert {path.suffix for path in photo_run.rglob("[!.]*") if path.is_file()} == {".json", ".jsonl", ".safetensors"}
+def test_a_run_holds_only_json_safetensors_and_its_report(photo_run):
+    assert {path.suffix for path in photo_run.rglob("[!.]*") if path.is_file()} == {
+        ".html",
+        ".json",
+        ".jsonl",
+        ".safetensors",
+    }
 
 
 @pytest.mark.parametrize(

@@ -7,9 +7,10 @@ from typing import Annotated, Any
 
 import typer
 
+from avidity.allocator import keep_freed_memory
 from avidity.cli import output
 from avidity.cli.plugins import load_plugins
-from avidity.cli.process import heavy_imports, interruptible, keep_freed_memory, set_up_output
+from avidity.cli.process import heavy_imports, interruptible, set_up_output
 from avidity.errors import AvidityError
 from avidity.terminal import printable
 
@@ -42,6 +43,14 @@ Backbones = Annotated[
     list[str] | None, typer.Option(metavar="NAME[=FILE]", help="One more pretrained network: any timm model.")
 ]
 Precision = Annotated[str, typer.Option(help="float32; or auto, which is faster and less exact where it can be.")]
+Workers = Annotated[
+    int | None,
+    typer.Option(help="Train this many at once, on this machine's cores or GPUs.", rich_help_panel="Cluster"),
+]
+Scheduler = Annotated[
+    str | None,
+    typer.Option(metavar="ADDRESS", help="Train on this Dask scheduler's workers.", rich_help_panel="Cluster"),
+]
 _LIMITS, _RESEARCH = "Limits", "Research"
 Plugins = Annotated[
     list[Path] | None,
@@ -82,6 +91,8 @@ def fit(
         str | None,
         typer.Option(metavar="TIME", help="For one image on this CPU, such as 5ms.", rich_help_panel=_LIMITS),
     ] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     config: Annotated[Path | None, typer.Option(metavar="FILE.toml", help="More settings. Options win.")] = None,
     preset: Annotated[
         str | None,
@@ -116,6 +127,7 @@ def fit(
         from avidity.search.starts import Starts, starts_from_file, starts_from_run
         from avidity.settings import resolve_settings
         from avidity.watching import watching
+        from avidity.workers.hiring import Where
 
     load_plugins(plugin)
     starts = starts_from_file(genome) if genome else Starts()
@@ -138,7 +150,7 @@ def fit(
     options |= {"metric": metric, "search": search or None, "data": columns or None}
     settings = resolve_settings(config, starts.settings, **options)
     with watching(_STARTED, settings.time) as observer:
-        summary = fit(data, out, settings, observer, _STARTED, starts.genomes(settings))
+        summary = fit(data, out, settings, observer, _STARTED, starts.genomes(settings), Where(workers, scheduler))
     output.print_summary(summary, as_json)
 
 
@@ -151,6 +163,8 @@ def resume(
     steps: Annotated[int | None, typer.Option(help="Add this many training steps instead.")] = None,
     data: Annotated[str | None, typer.Option(metavar="DATA", help="Where the same data is now, if it moved.")] = None,
     device: Annotated[str | None, typer.Option(help=_DEVICE_HELP, show_default="as before")] = None,
+    workers: Workers = None,
+    scheduler: Scheduler = None,
     plugin: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
@@ -159,10 +173,11 @@ def resume(
         from avidity.resume import resume
         from avidity.settings import resolve_settings
         from avidity.watching import watching
+        from avidity.workers.hiring import Where
 
     load_plugins(plugin)
     with watching(_STARTED, resolve_settings(time=time).time if time else None) as observer:
-        summary = resume(run, observer, _STARTED, time, steps, data, device)
+        summary = resume(run, observer, _STARTED, time, steps, data, device, Where(workers, scheduler))
     if summary:
         output.print_summary(summary, as_json)
     elif as_json:

@@ -1,24 +1,12 @@
 """What changes the whole process, and so belongs to the command line rather than the library."""
 
-import ctypes
 import gc
 import io
 import logging
-import platform
 import signal
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
-
-# From glibc's malloc.h.
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
-
-
-def keep_freed_memory() -> None:
-    """By default glibc hands every large activation back to the kernel, and faults it in again a step later."""
-    if platform.libc_ver()[0] == "glibc":
-        for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
-            ctypes.CDLL(None).mallopt(option, 1 << 30)
 
 
 def set_up_output() -> None:

@@ -11,7 +11,9 @@ def mosaic_lines(side: int) -> Tensor:
     """The rows or columns that the tiles cover. They are spread evenly, and overlap in a small image."""
     centres = (2 * torch.arange(_TILES_TO_A_SIDE) + 1) * side // (2 * _TILES_TO_A_SIDE)
     starts = (centres - TILE_SIDE // 2).clamp(max=side - TILE_SIDE).clamp(min=0)
-    return ((starts[:, None] + torch.arange(TILE_SIDE)) % side).flatten()
+    lines = (starts[:, None] + torch.arange(TILE_SIDE)).flatten()
+    # An image narrower than a tile repeats. ONNX's exporter has no remainder by a size that varies.
+    return lines - lines // side * side
 
 
 def cut_mosaic(images: Tensor) -> Tensor:

@@ -1,5 +1,6 @@
 """SI-ENAS's networks: inside the store of nodes that they share, and on their own."""
 
+import copy
 from collections.abc import Iterable, Sequence
 
 import torch
@@ -43,6 +44,12 @@ class NodeStore(nn.Module):
     def weights_in(self, wiring: Wiring) -> list[nn.Parameter]:
         names = dict.fromkeys(step.layer.name for step in wiring.steps)
         return [weight for name in names for weight in self._weights[name]]
+
+    def copy_of(self, layers: Sequence[Layer]) -> "NodeStore":
+        """Just those, on the CPU, to be sent elsewhere."""
+        part = NodeStore((), 0)
+        part.layers.update({layer.name: copy.deepcopy(self.layers[layer.name]).cpu() for layer in layers})
+        return part
 
     def cut_out(self, stack: Stack, batches: Iterable[Tensor]) -> CellNetwork:
         """A network with a copy of its weights, and with statistics of its own from these images."""

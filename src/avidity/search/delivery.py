@@ -64,6 +64,8 @@ def sound(finalists: Sequence[Candidate]) -> list[Candidate]:
         return [finalist for finalist in finalists if finalist.is_sound]
     if any(finalist.diverged for finalist in finalists):
         raise AvidityError("Training diverged. Lower the learning rate, or look for extreme values in the images.")
+    if any(finalist.failure == "lost" for finalist in finalists):
+        raise AvidityError("Workers were lost with the networks that they held. Resume the run with more --time.")
     raise AvidityError(TOO_LARGE)
 
 

@@ -21,13 +21,14 @@ _CAUTION = 1.15
 class Limits:
     def __init__(self, settings: Settings, data: TrainingSet) -> None:
         self._parameters, self._seconds = settings.max_params or math.inf, settings.max_latency or math.inf
+        self.exist = bool(settings.max_params or settings.max_latency)
         self._data, self._latency = data, cache(self._measure)
 
     def allow(self, architecture: Architecture, views: tuple[View, ...] = ("plain",)) -> bool:
         return self.allow_together([(architecture, views)])
 
     def allow_together(self, networks: Sequence[Network]) -> bool:
-        if sum(cost_of(architecture).parameters for architecture, _ in networks) > self._parameters:
+        if self.exist and sum(cost_of(architecture).parameters for architecture, _ in networks) > self._parameters:
             return False
         return math.isinf(self._seconds) or _CAUTION * sum(map(self._latency, networks)) <= self._seconds
 

@@ -17,6 +17,8 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     """Of convolutions and matrix products. Weights stay in float32."""
+    sharers: int = 1
+    """How many workers divide the CPU's memory."""
 
     @cached_property
     def memory(self) -> int:
@@ -25,8 +27,8 @@ class Hardware:
             return torch.cuda.get_device_properties(self.device).total_memory
         total = psutil.virtual_memory().total
         with suppress(OSError, ValueError):  # A container's limit, if there is one.
-            return min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-        return total
+            total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        return total // self.sharers
 
     def random_state(self) -> Tensor:
         if self.device.type == "cpu":

@@ -32,15 +32,6 @@ class SampledStore:
         loss = batch_loss(lambda batch: self.nodes(wiring, batch)[0], images, labels, self._recipe, self._hardware)
         self.optimiser.descend(loss, loss.new_tensor(rate_factor), self.nodes.weights_in(wiring))
 
-    @torch.inference_mode()
-    def predict(self, wiring: Wiring, images: Tensor) -> Tensor:
-        """Probabilities of (networks, images, classes). Each normalises by its own statistics of these images."""
-        if self.nodes.training:
-            self.nodes.eval()
-        with self._hardware.autocast():
-            logits = self.nodes(wiring, images.to(self._hardware.dtype, memory_format=torch.channels_last))
-        return torch.stack(logits).float().softmax(2)
-
     def snapshot(self) -> Snapshot:
         return nest(nodes=self.nodes.state_dict(), optimiser=self.optimiser.state)
 
@@ -52,3 +43,13 @@ class SampledStore:
         self.nodes.layers[new].load_state_dict(self.nodes.layers[old].state_dict())
         for weight in self.nodes.layers[new].parameters():
             self.optimiser.forget(weight)
+
+
+@torch.inference_mode()
+def predict_together(nodes: NodeStore, wiring: Wiring, images: Tensor, hardware: Hardware) -> Tensor:
+    """Probabilities of (networks, images, classes). Each normalises by its own statistics of these images."""
+    if nodes.training:
+        nodes.eval()
+    with hardware.autocast():
+        logits = nodes(wiring, images.to(hardware.dtype, memory_format=torch.channels_last))
+    return torch.stack(logits).float().softmax(2)

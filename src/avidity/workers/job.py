@@ -14,7 +14,7 @@ from avidity.training.budget import Allowance
 from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe
 
-Failure = Literal["diverged", "out of memory", "too large"]
+Failure = Literal["diverged", "out of memory", "too large", "lost"]
 
 
 @dataclass(frozen=True)

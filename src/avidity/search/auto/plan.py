@@ -42,7 +42,7 @@ _SIZES = (
 _SMALLEST_FOR_TRUNKS, _LEAST_FOR_TRUNKS = 20, {"seconds": 15, "steps": 1000}
 _WIDE_GAP, _PLENTY_OF_EPOCHS = 2.2, 120
 _TYPICAL = Augmentation("mirror", shift=0.1)
-_TURN_STEPS, _MOST_TURNS, _LINEAGE_TURNS = 250, 12, 6
+_TURN_STEPS, _AMPLE_TURNS, _LINEAGE_TURNS = 250, 12, 6
 _EPOCHS_TO_PROBE, _PROBE_SHARE, _PROBE_STEPS = 5, 0.06, 60
 _REFIT_SHARE, _FEWEST_TAIL_STEPS = 0.3, 8
 _MOMENTUM, _ADAM_RATE = 0.7, 0.02
@@ -112,7 +112,9 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     epochs = total / epoch_price
 
     is_asked = bool(search.share) or not search.final_training or search.keep_searching
-    turns = min(round(total / max(_turn_epochs(images) * epoch_price, _TURN_STEPS * price)), _MOST_TURNS)
+    turns = round(total / max(_turn_epochs(images) * epoch_price, _TURN_STEPS * price))
+    # Past an ample number, more budget buys longer turns as well as more of them.
+    turns = min(turns, _AMPLE_TURNS * max(round((turns / 4 / _AMPLE_TURNS) ** 0.5), 1))
     turns = max(turns, 1, math.ceil(len(starts) / worker.slots), _LINEAGE_TURNS * is_asked)
     searches = is_asked or (turns >= _LINEAGE_TURNS and search.share is None and not starts)
     probe = max(min(_PROBE_SHARE * total, total / turns / 2), _PROBE_STEPS * price)

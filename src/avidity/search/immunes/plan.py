@@ -13,6 +13,7 @@ from avidity.search.immunes.scaling import (
     halfway_genomes,
     measure_scale,
     scale_search,
+    smallest_network,
     typical_evaluations,
     typical_network,
     widest_worthwhile,
@@ -54,9 +55,10 @@ class Plan:
 def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, starts: Sequence[GraphGenome]) -> Plan:
     plan = _unscaled(worker.data, settings, tuple(starts))
     share = 1.0 if not settings.search.final_training else (settings.search.share or _SEARCH_SHARE) * bool(plan.search)
-    limits, task = Limits(settings, worker.data), task_of(worker.data)
-    if math.isinf(budget.amount) or plan.starts:
-        limits.require(decode_graph(plan.starts[0] if plan.starts else plan.template, task), "The first network")
+    if (limits := Limits(settings, worker.data)).exist and plan.starts:
+        limits.require(decode_graph(plan.starts[0], task_of(worker.data)), "The first network")
+    elif limits.exist and math.isinf(budget.amount):
+        limits.require(smallest_network(worker.data, plan.template, plan.settings), "A small network of this space")
     if math.isinf(budget.amount):
         return replace(plan, estimated_seconds=_estimate(worker, plan, share, stops_early=stops_on_plateau(settings)))
     return _scaled(plan, worker, budget, settings, share)
@@ -104,13 +106,16 @@ def _scaled(plan: Plan, worker: LocalWorker, budget: Budget, settings: Settings,
     else:
         scale = widest_worthwhile(worker, budget, plan.template, asked, Limits(settings, worker.data))
     used, total = _framed(asked, scale.template), max(budget.left(), scale.price)
+    slots = worker.slots if budget.unit == "seconds" else 1
     epochs, members = (
-        (1 - share) * total / scale.price * TRIAL_BATCH / images,
+        (1 - share) * slots * total / scale.price * TRIAL_BATCH / images,
         min(asked.final.members, settings.ensemble.max_members),
     )
     if share:
-        used = scale_search(used, worker.data, share * total / scale.price)
-        affordable = max(round(epochs / _MEMBER_EPOCHS), 1) if share < 1 else members
+        used = scale_search(
+            used, worker.data, share * total / scale.price * (1 if settings.strategy == "ga" else slots)
+        )
+        affordable = slots * max(round(epochs / slots / _MEMBER_EPOCHS), 1) if share < 1 else members
         members = min(members, affordable, used.population)
     used, epochs = used.changed(final=used.final.changed(members=members)), epochs / members
     is_free = used.recipe == "fast" and budget.unit == "seconds"

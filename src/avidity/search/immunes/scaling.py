@@ -47,6 +47,13 @@ def typical_network(data: TrainingSet, genomes: Sequence[GraphGenome]) -> Graph:
     return graphs[len(graphs) // 2]
 
 
+def smallest_network(data: TrainingSet, template: GraphGenome, settings: ImmunesSettings) -> Graph:
+    """Among some random founders."""
+    rng, empty = Random(0), replace(template, nodes=())
+    graphs = (decode_graph(add_nodes(empty, settings.initial_layers, rng), task_of(data)) for _ in range(20))
+    return min(graphs, key=lambda graph: cost_of(graph).parameters)
+
+
 def halfway_genomes(template: GraphGenome, settings: ImmunesSettings) -> list[GraphGenome]:
     """Random genomes as deep as those of a search that is half over."""
     rng = Random(0)
@@ -72,7 +79,8 @@ def widest_worthwhile(
     narrowest, *others = (
         halfway_genomes(replace(template, stem_width=w, resolution=resolution), settings) for w in widths
     )
-    limits.require(decode_graph(replace(narrowest[0], nodes=()), task_of(worker.data)), "Even a network without layers")
+    if limits.exist:
+        limits.require(smallest_network(worker.data, narrowest[0], settings), "A small network of this space")
     best = measure_scale(worker, budget, narrowest)
     for genomes in others:
         # A wider network is no faster, so one that fails at the last price need not be timed.

@@ -63,10 +63,10 @@ class TrainingArena(Arena):
         self._dearest_trial = 0.0
 
     def score(self, birth: Birth, brood: Iterable[Child]) -> Generator[Candidate, None, None]:
-        trials, last = self._trials, self._trials.left
+        trials = self._trials
         for candidate in trials.train_in_order(self._trials_of(birth, brood)):
             if trials.budget.unit == "seconds":
-                self._dearest_trial, last = max(self._dearest_trial, last - trials.left), trials.left
+                self._dearest_trial = max(self._dearest_trial, candidate.seconds)
             yield candidate
 
     def final_order(self, genome: GraphGenome, parent: Individual | None, allowance: Allowance) -> Order:

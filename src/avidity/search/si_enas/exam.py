@@ -12,11 +12,12 @@ from torch import Tensor
 from avidity.ensemble.objective import Objective
 from avidity.errors import AvidityError
 from avidity.spaces.cells import Cells, Stack
-from avidity.spaces.wiring import wire
 from avidity.training.sampled import SampledStore
 
 Batch = tuple[Tensor, Tensor]
-"""Images and their labels."""
+"""Images' rows, and their labels."""
+Poll = Callable[[SampledStore, Sequence[Stack], Sequence[Tensor]], list[Tensor]]
+"""For each batch of rows, the probabilities of (networks, images, classes)."""
 
 _BATCH_SIZES = (64, 256)
 """Each batch supplies its own normalisation statistics, so it must not be small."""
@@ -25,19 +26,25 @@ _ROUNDS = ((1 / 8, 1.0), (1 / 4, 0.3), (1 / 2, 0.16), (1.0, 0.08))
 _FEWEST_FINISHERS = 3
 
 
-def validation_batches(images: Tensor, labels: Tensor, rows: Tensor) -> list[Batch]:
+def validation_batches(labels: Tensor, rows: Tensor) -> list[Batch]:
     size = min(max(int(len(rows) * _ROUNDS[0][0]), _BATCH_SIZES[0]), _BATCH_SIZES[1])
     # Normalising needs two images, and copies of one have the same accuracy as it has.
     rows = rows if len(rows) > 1 else rows.repeat(2)
-    return [(images[part], labels[part]) for part in rows.tensor_split(max(1, len(rows) // size))]
+    return [(part, labels[part]) for part in rows.tensor_split(max(1, len(rows) // size))]
 
 
 class Exam:
     """Valid only until the weights train again."""
 
     def __init__(
-        self, template: Stack, store_of: Callable[[Cells], SampledStore], batches: Sequence[Batch], objective: Objective
+        self,
+        template: Stack,
+        store_of: Callable[[Cells], SampledStore],
+        batches: Sequence[Batch],
+        objective: Objective,
+        poll: Poll,
     ) -> None:
+        self.poll = poll
         self._template, self._store_of, self.batches, self._objective = template, store_of, batches, objective
         self._marks: dict[Cells, list[Tensor]] = defaultdict(list)
         """For each batch: the images' merits, whether they were recognised, and whether the outputs were finite."""
@@ -75,9 +82,10 @@ class Exam:
             if (taken := len(self._marks[one])) < count:
                 groups[self._store_of(one), taken].append(one)
         for (store, taken), group in groups.items():
-            wiring = wire([replace(self._template, cells=one) for one in group])
-            for images, labels in self.batches[taken:count]:
-                votes = store.predict(wiring, images)
+            stacks, batches = [replace(self._template, cells=one) for one in group], self.batches[taken:count]
+            for votes, (_, labels) in zip(
+                self.poll(store, stacks, [rows for rows, _ in batches]), batches, strict=True
+            ):
                 marks = self._objective.merits(votes, labels), votes.argmax(2) == labels, votes.isfinite().all(2)
                 for one, own in zip(group, torch.stack(marks, 1).cpu(), strict=True):
                     self._marks[one].append(own)

@@ -21,6 +21,7 @@ from avidity.search.si_enas.evolution import Child, Fitness
 from avidity.search.si_enas.exam import Exam, validation_batches
 from avidity.search.si_enas.history import CellSearchState, Generation
 from avidity.search.si_enas.plan import Plan, search_split
+from avidity.search.si_enas.polling import poll_workers
 from avidity.search.si_enas.weights import BestParentWeights, SharedWeights, Weights
 from avidity.search.sizing import task_of
 from avidity.search.trials import Trials
@@ -49,7 +50,7 @@ class TrainingHabitat:
         self._images = self._worker.cache.at(self.template.input)
         self._rows = self._worker.on_device(trials.data.epoch(self._split.training))
         scoring = self._worker.on_device(self._split.scoring)
-        self._validation = validation_batches(self._images, self._worker.labels, scoring)
+        self._validation = validation_batches(self._worker.labels, scoring)
         self._stop_at = -math.inf if math.isinf(plan.search) else trials.left - plan.search
         self._left, self._scoring_price = trials.left, plan.scoring_price
         self._ids: dict[Cells, int] = {}
@@ -66,7 +67,13 @@ class TrainingHabitat:
             # A different part of the validation images comes first each time, so that early dropping cannot fit one.
             first = generation % len(self._validation)
             batches = self._validation[first:] + self._validation[:first]
-            self.exam = Exam(self.template, self.weights.store_of, batches, self._trials.objective)
+            self.exam = Exam(
+                self.template,
+                self.weights.store_of,
+                batches,
+                self._trials.objective,
+                partial(poll_workers, self._worker),
+            )
             rng, self._worker.unfinished = self._trials.rng(f"generation {generation}"), self._best_so_far
             with self._worker.seeded(rng.getrandbits(32)):
                 yield rng

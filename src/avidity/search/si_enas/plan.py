@@ -99,7 +99,8 @@ def _scaled(
         search -= by_clock * min(_SECONDS_TO_CLOSE + members * (8 * price + scoring / 4), total / 2)
     else:
         is_transfer = plan.starts and not share
-        members = members if is_transfer else min(members, max(round(epochs / _MEMBER_EPOCHS), 1))
+        slots = worker.slots if by_clock else 1
+        members = members if is_transfer else min(members, max(round(epochs / _MEMBER_EPOCHS), slots))
         epochs /= members
     used = used.changed(final=used.final.changed(members=members))
     final_batch = batch_size_for(epochs * images, images) if by_clock and used.recipe == "fast" else used.batch_size

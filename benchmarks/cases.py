@@ -1,0 +1,54 @@
+"""What compare.py runs, and page.py shows."""
+
+from dataclasses import dataclass
+
+SMALL_TASKS = ("letters", "eurosat", "flowers", "cifar100-50")
+PHOTO_TASKS = ("flowers", "eurosat", "cifar100-50-fifth")
+
+
+@dataclass(frozen=True)
+class Case:
+    task: str
+    seconds: int
+    baseline_flags: str | None = None
+    """None where the fixed CNN is not run."""
+    baseline_factor: int = 1
+    """How many times as long it trains."""
+
+
+_TUNED = {
+    "letters": "--shift 2 --batch 128 --members 8",
+    "eurosat": "--flip --shift 4 --batch 128 --members 8",
+    "flowers": "--flip --shift 4 --batch 128 --members 8",
+    "cifar100-50": "--flip --shift 3 --batch 128 --members 4",
+}
+CASES = (
+    *(Case(task, 30, "", baseline_factor=2) for task in SMALL_TASKS),
+    *(Case(task, 60) for task in ("letters", "fashion-mnist")),
+    *(Case(task, 120) for task in (*SMALL_TASKS, "cifar100-50-fifth")),
+    *(Case(task, 300, flags) for task, flags in _TUNED.items()),
+    Case("breastmnist", 60, ""),
+    Case("fashion-mnist", 15, "--widths 16,32,64 --shift 0"),
+    Case("fashion-mnist", 300, "--widths 24,48,96"),
+    Case("fashion-mnist", 1200, "--flip --widths 32,64,128"),
+    Case("cifar10", 300, "--flip --widths 32,64,128"),
+    Case("texture", 60),
+)
+
+_SCRATCH = "pretrained = false\n"
+VARIANTS = {
+    "scratch": _SCRATCH,
+    "random": _SCRATCH + 'search.method = "random"',
+    "no-search": _SCRATCH + "search.share = 0",
+    "no-inheritance": _SCRATCH + "search.inherit = false",
+    "no-ensemble": _SCRATCH + "ensemble.max_members = 1",
+    "pretrained": "",
+}
+"""avidity's config files."""
+
+RIVALS = {
+    "probe-resnet18": "pretrained_probe.py --model resnet18.a1_in1k --size 128",
+    "probe-dinov2": "pretrained_probe.py --model vit_small_patch14_dinov2.lvd142m --size 112",
+    "fine-tune": "fine_tune.py",
+}
+"""For the pretrained variant."""

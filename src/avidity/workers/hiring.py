@@ -1,0 +1,88 @@
+"""Where a run trains: in this process, on workers that it starts, or on someone's cluster."""
+
+import os
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from importlib.util import find_spec
+from typing import Any
+
+import torch
+
+from avidity.data.training_set import TrainingSet
+from avidity.errors import AvidityError
+from avidity.settings import Settings
+from avidity.training.budget import Budget
+from avidity.training.device import choose_hardware
+from avidity.workers.local import LocalWorker
+
+Hire = Callable[[TrainingSet], LocalWorker]
+
+_SECONDS_TO_CONNECT, _SECONDS_FOR_WORKERS = 10, 600
+
+
+@dataclass(frozen=True)
+class Where:
+    """It is no part of a run's settings: a run may be resumed anywhere."""
+
+    workers: int | None = None
+    """How many to start or, with a scheduler, to wait for."""
+    scheduler: Any = None
+    """An address, or a distributed.Client."""
+
+
+HERE = Where()
+
+
+@contextmanager
+def hiring(where: Where, settings: Settings, budget: Budget) -> Iterator[Hire]:
+    """Workers start at once, so that they load while the images are read."""
+    if where.workers is not None and where.workers < 1:
+        raise AvidityError(f"--workers is {where.workers}. Give 1 or more, or leave it out.")
+    # With someone's cluster, the device that was named need exist only on the workers.
+    hardware = choose_hardware(
+        "auto" if where.scheduler and settings.device != "cpu" else settings.device, settings.training.precision
+    )
+    if where == HERE:
+        yield lambda data: LocalWorker(data, hardware, repeatable=settings.steps is not None)
+        return
+    if not (find_spec("distributed") and find_spec("cryptography")):
+        raise AvidityError("Workers need the extra 'cluster'. In avidity's folder, run: pip install '.[cluster]'")
+    from avidity.workers.cluster import Cluster
+    from avidity.workers.own_cluster import own_cluster
+
+    with ExitStack() as stack:
+        client, own = where.scheduler, 0 if where.scheduler else where.workers or 1
+        if own:
+            gpus = _gpus(settings.device) if hardware.device.type == "cuda" else []
+            client = stack.enter_context(own_cluster(own, max(torch.get_num_threads() // own, 1), gpus))
+        elif isinstance(client, str):
+            client = stack.enter_context(_connect(client))
+
+        def hire(data: TrainingSet) -> LocalWorker:
+            cluster = Cluster(data, hardware, settings, client, own)
+            stack.callback(cluster.close)
+            patience = budget.left() / 2 if budget.unit == "seconds" else _SECONDS_FOR_WORKERS
+            cluster.await_workers(where.workers or 1, patience)
+            return cluster
+
+        yield hire
+
+
+def _connect(address: str) -> Any:
+    from distributed import Client
+
+    try:
+        return Client(address, timeout=_SECONDS_TO_CONNECT, set_as_default=False)
+    except (OSError, ValueError, TypeError, RuntimeError) as error:
+        raise AvidityError(
+            f"Cannot use the Dask scheduler at {address} ({str(error).splitlines()[0]}). "
+            "Check the address and, for tls://, the keys in Dask's configuration."
+        ) from None
+
+
+def _gpus(device: str) -> list[str]:
+    """As CUDA_VISIBLE_DEVICES names them."""
+    count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
+    names = visible.split(",")[:count] if visible else list(map(str, range(count)))
+    return [names[int(device.partition(":")[2])]] if ":" in device else names
