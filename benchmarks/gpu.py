@@ -41,8 +41,8 @@ def candidates_per_second(data: str, device: str, steps: int) -> tuple[float, fl
         for job in jobs:
             trials.worker.run(replace(job, allowance=Allowance(3, "steps")))
         # A step that never gets as far as its capture stays eager.
-        for step.EAGER_STEPS in (step.EAGER_STEPS, steps + 1):
-            started = time.monotonic()
+        for eager_steps in (step.EAGER_STEPS, steps + 1):
+            step.EAGER_STEPS, started = eager_steps, time.monotonic()
             for job in jobs:
                 trials.worker.run(job)
             rates.append(len(jobs) / (time.monotonic() - started))

@@ -33,7 +33,7 @@ def seconds(work, repeats: int) -> float:
 def one_by_one(members: list[Member], pixels: np.ndarray, batch_size: int) -> None:
     for member in members:
         for batch in torch.from_numpy(pixels).split(batch_size):
-            member(batch.float().permute(0, 3, 1, 2), None)
+            member(member.preprocess(batch.float().permute(0, 3, 1, 2)))
 
 
 def main() -> None:

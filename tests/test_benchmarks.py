@@ -1,4 +1,5 @@
 import numpy as np
+import page
 from results import ResultStore, pack, unpack
 from table import paired_interval
 
@@ -13,6 +14,10 @@ def test_a_stored_run_is_found_again_only_for_its_machine(tmp_path):
     store = ResultStore(tmp_path / "results.jsonl")
     assert store.find({"machine": "a", "task": "t"})["accuracy"] == 0.5
     assert store.find({"machine": "b", "task": "t"}) is None
+
+
+def test_the_page_is_what_the_stored_results_give():
+    assert page.PAGE.read_text() == page.render(page.Figures())
 
 
 def test_noise_is_told_from_a_real_gain():

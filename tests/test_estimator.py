@@ -41,7 +41,7 @@ def test_every_form_of_the_same_images_gives_the_same_model(fitted, tmp_path, fo
         "arrays": list(X),
         "pil": [Image.fromarray(image) for image in X],
         "paths": np.array(sorted(map(str, tmp_path.iterdir()))),
-        "dataset": TensorDataset(tensor, torch.from_numpy(Y)),
+        "dataset": TensorDataset(tensor, torch.from_numpy(Y)[:, None]),
     }[form]
     model = quick().fit(given, None if form == "dataset" else Y)
     assert np.allclose(model.predict_proba(given), fitted.predict_proba(X), atol=1e-5)
@@ -93,7 +93,8 @@ def test_the_caller_s_state_is_left_alone(photo_run, capsys):
     assert "Training" in capsys.readouterr().err
 
 
-def test_an_interrupted_fit_keeps_the_best_model_so_far(monkeypatch):
+def test_an_interrupted_fit_keeps_the_best_model_so_far(monkeypatch, tmp_path):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
     steps = iter(range(30))
 
     def descend(*arguments, real=Optimiser.descend):

@@ -43,7 +43,7 @@ def test_a_limit_that_nothing_can_meet_is_refused_before_any_training(data, tmp_
 
 
 def test_a_latency_limit_gives_up_views_and_members(data, tmp_path, monkeypatch):
-    monkeypatch.setattr(limits, "seconds_for_one_image", lambda ensemble, _: 1e-3 * len(ensemble.members[0].views))
+    monkeypatch.setattr(limits, "_timed", lambda record: 1e-3 * len(record.members[0].views))
     summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms", augmentation={"turn": True})
     assert summary.members == 2
     assert {len(line["views"]) for line in RunFolder(tmp_path).journal()} == {1}
@@ -54,7 +54,7 @@ def test_one_member_is_taught_by_the_others(data, tmp_path, monkeypatch):
     monkeypatch.setattr(
         step, "vote", lambda teacher, *rest, real=step.vote: taught.append(teacher) or real(teacher, *rest)
     )
-    summary = run_fit(data, tmp_path, steps=180, search={"share": 0.7}, ensemble={"max_members": 1})
+    summary = run_fit(data, tmp_path, steps=180, search={"share": 0.7}, ensemble={"max_members": 1, "distil": True})
     student = RunFolder(tmp_path).journal()[-1]
     assert (summary.members, RunFolder(tmp_path).members(), student["fold"]) == (1, [student["id"]], None)
     assert (len(set(taught)), len(taught)) == (3, 3 * student["steps"])

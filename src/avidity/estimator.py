@@ -1,6 +1,7 @@
 """The Python front door: a scikit-learn classifier over the same code as the command line."""
 
 import os
+import shutil
 import tempfile
 import time
 from collections.abc import Mapping, Sequence
@@ -15,7 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from avidity.data.arrays import as_labels
-from avidity.data.in_memory import GROUPS, as_data, as_inputs
+from avidity.data.in_memory import GROUPS, as_array, as_data, as_inputs
 from avidity.ensemble.model import Ensemble, load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
@@ -65,21 +66,21 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.out, self.settings, self.verbose = out, settings, verbose
 
     def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
-        """If it is interrupted, the classifier still gets the best model so far."""
+        """If it is interrupted or fails, the classifier still gets the best model so far, and the run is kept."""
         started, settings = time.monotonic(), self._resolved(has_groups=groups is not None)
-        data = as_data(X, y, groups)
-        with (
-            tempfile.TemporaryDirectory() as scratch,
-            watching(started, settings.time) if self.verbose else nullcontext(Observer()) as observer,
-        ):
-            run = RunFolder(Path(self.out or Path(scratch, "run")))
-            try:
-                fit(data, run.path, settings, observer, started, where=Where(self.workers, self.scheduler))
-            except KeyboardInterrupt:
-                if run.has(MODEL):
-                    self._take_up(run, y)
-                raise
-            return self._take_up(run, y)
+        labels = None if y is None else as_array(y)
+        data, where = as_data(X, labels, groups), Where(self.workers, self.scheduler)
+        run = RunFolder(Path(self.out or tempfile.mkdtemp(prefix="avidity-")))
+        had_model = run.has(MODEL)
+        try:
+            with watching(started, settings.time) if self.verbose else nullcontext(Observer()) as observer:
+                fit(data, run.path, settings, observer, started, where=where)
+        finally:
+            if run.has(MODEL) and not had_model:
+                self._take_up(run, labels)
+            if not self.out and (run.has(SUMMARY) or not run.has(MODEL)):
+                shutil.rmtree(run.path)
+        return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
         """Calibrated, with a column for each of `classes_`."""
@@ -124,7 +125,11 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle must open where there is neither this GPU nor this client."""
-        address = self.scheduler if isinstance(self.scheduler, str) else None
+        address = (
+            self.scheduler
+            if isinstance(self.scheduler, str | None)
+            else getattr(self.scheduler.scheduler, "address", None)
+        )
         return dict(super().__getstate__()) | {"_placed": None, "scheduler": address}
 
     def _resolved(self, *, has_groups: bool) -> Settings:
@@ -134,9 +139,11 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         # As on the command line, what was left at its default does not override the settings.
         defaults = ImageClassifier().get_params()
         given = {name: value for name, value in options.items() if name not in defaults or value != defaults[name]}
+        if not (self.steps or {"time", "steps"} & set(self.settings or ())):
+            given["time"] = self.time
         return resolve_settings(self.settings, **given)
 
-    def _take_up(self, run: RunFolder, y: ArrayLike | None = None) -> Self:
+    def _take_up(self, run: RunFolder, y: NDArray[Any] | None = None) -> Self:
         self.module_, self.run_ = load_ensemble(run), run.path if self.out else None
         self.summary_ = run.read_record(SUMMARY, Summary) if run.has(SUMMARY) else None
         self._data_settings = resolve_settings(None, {"data": run.manifest()["settings"]["data"]}).data
@@ -144,16 +151,20 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         names = list(self.module_.record.classes)
         self.classes_ = np.array(names, dtype=object if len(set(map(type, names))) > 1 else None)
         self._columns = np.arange(len(names))
-        if y is not None and np.ndim(y) == 1:
+        if y is not None and y.size == len(y) and len(set(map(type, y.flat))) == 1:
             # They come back as they were given: booleans and floats too.
-            given = np.unique(np.asarray(y))
+            given = np.unique(y)
             if set(as_labels(given, "y")) == set(names):
                 self.classes_, self._columns = given, np.array([names.index(one) for one in as_labels(given, "y")])
         return self
 
     def _on_device(self) -> Ensemble:
         """`module` itself stays on the CPU."""
-        module, device = self.module, choose_device(self.device)
+        module = self.module
+        try:
+            device = choose_device(self.device)
+        except AvidityError:  # It was fitted on another machine's GPU.
+            device = choose_device("auto")
         if device.type != "cpu" and (self._placed is None or next(self._placed.parameters()).device != device):
             self._placed = deepcopy(module).to(device)
         return module if device.type == "cpu" or self._placed is None else self._placed
@@ -163,6 +174,7 @@ def load(run: Place, device: str = "auto") -> ImageClassifier:
     """A fitted classifier from a run folder, with the settings that it was fitted with."""
     folder = RunFolder.open(Path(run))
     folder.require_model()
+    choose_device(device)
     settings = folder.manifest()["settings"]
     names = ("time", "steps", "seed", "pretrained", "strategy", "metric")
     own = {name: settings[name] for name in names if settings.get(name) is not None}

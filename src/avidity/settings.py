@@ -70,6 +70,11 @@ class SearchSettings(_Section):
     final_training: bool = True
     keep_searching: bool = False
 
+    @property
+    def brood(self) -> int:
+        """One generation of auto's: a sibling where children inherit, the clones and the newcomers."""
+        return int(self.inherit) + (self.population or 1) * self.clones + self.newcomers
+
 
 class AugmentationSettings(_Section):
     """True requires a kind, False forbids it, and None leaves it to the data."""
@@ -100,7 +105,7 @@ class TrainingSettings(_Section):
 
 class EnsembleSettings(_Section):
     max_members: int = Field(12, ge=1)
-    distil: bool = True
+    distil: bool | None = None
 
 
 class PartialTrainingSettings(_Section):

@@ -74,7 +74,7 @@ def test_picking_lucky_guessers_does_not_inflate_the_estimate():
     panels = [noisy_judges([0] * 30, images=60, seed=seed) for seed in range(10)]
     luckiest = np.mean([(panel.predictions.argmax(2) == panel.labels).mean(1).max() for panel in panels])
     estimate = verdict_of(panels, even())[1]
-    assert estimate.interval[0] < 0.25 < estimate.interval[1] < luckiest
+    assert estimate.at_chance and estimate.interval[1] < 0.3 < luckiest
 
 
 @pytest.mark.parametrize("temperature", [0.4, 2.5])

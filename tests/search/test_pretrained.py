@@ -19,14 +19,18 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 from avidity.data import hub
 from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.errors import AvidityError
+from avidity.fit import fit
 from avidity.inference import evaluate
 from avidity.nets.transfer import Trunk
 from avidity.resume import resume
+from avidity.search import rounds
 from avidity.search.auto import plan
 from avidity.search.pretrained import backbones
 from avidity.search.pretrained.backbones import fetch_weights, ladder_of
+from avidity.search.pretrained.features import Features
 from avidity.search.progress import Observer
 from avidity.search.starts import starts_from_run
+from avidity.settings import resolve_settings
 from avidity.training.heads import Heads
 
 NAME = "test_resnet.r160_in1k"
@@ -126,6 +130,28 @@ def test_grey_and_many_band_images_use_a_trunk_from_a_file(trunk_file, tmp_path,
     resume(run.path, Observer(), time.monotonic(), steps=20)
     np.save(tmp_path / "new.npy", stripes(3, size=(31, 9), bands=bands)[0])
     assert answers(run.path, tmp_path / "new.npy").shape == (3, 3)
+
+
+@pytest.mark.parametrize("moment", ["Reading features", "Fine-tuning"])
+def test_a_run_that_is_stopped_has_a_trunk_for_its_model_and_resumes(trunk_file, tmp_path, monkeypatch, moment):
+    def stop(*arguments, real=rounds.CandidateCheckpoints.save):
+        if moment == "Fine-tuning":
+            real(*arguments)
+        raise KeyboardInterrupt
+
+    class Stopper(Observer):
+        def phase(self, description):
+            if description.startswith(moment):
+                patch.setattr(rounds, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
+                patch.setattr(
+                    *((Features, "extend") if "features" in moment else (rounds.CandidateCheckpoints, "save")), stop
+                )
+
+    data, settings = task(tmp_path), resolve_settings(steps=60, device="cpu", backbones=[str(trunk_file)])
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        fit(data, tmp_path / "run", settings, Stopper(), time.monotonic())
+    assert evaluate(tmp_path / "run", data).accuracy == 1
+    assert resume(tmp_path / "run", Observer(), time.monotonic()).expected_accuracy == 1
 
 
 def test_the_best_of_many_heads_is_not_expected_to_beat_chance_on_random_labels(trunk_file, tmp_path):

@@ -134,11 +134,15 @@ def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
         images = as_tensor(pixels.take(rows, 1).take(columns, 2))
     else:
         images = resize(_narrowed(pixels, canvas.width), canvas.height, canvas.width)
-    if (images.shape[1], canvas.bands) == (3, 1):
+    return with_bands(images, canvas.bands)
+
+
+def with_bands(images: Tensor, bands: int) -> Tensor:
+    if (images.shape[1], bands) == (3, 1):
         # ITU-R BT.601, as a difference from green so that a grey image keeps its exact values.
         red, green, blue = images.split(1, dim=1)
         return green + 0.299 * (red - green) + 0.114 * (blue - green)
-    return images.expand(-1, canvas.bands, -1, -1)
+    return images.expand(-1, bands, -1, -1)
 
 
 def _narrowed(pixels: Pixels, width: int) -> Tensor:

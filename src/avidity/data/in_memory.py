@@ -2,8 +2,9 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -37,9 +38,9 @@ def as_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> Data:
     images, own_labels = _images_and_labels(X)
     if y is None and not own_labels:
         raise AvidityError("There are no labels. Give y, or a Dataset of (image, label) pairs.")
-    columns = {"y": as_labels(_numbers(own_labels if y is None else y), "y")}
+    columns = {"y": as_labels(as_array(own_labels if y is None else y), "y")}
     if groups is not None:
-        columns[GROUPS] = [str(group) for group in _numbers(groups).tolist()]
+        columns[GROUPS] = [str(group) for group in as_array(groups).tolist()]
     for name, column in columns.items():
         if len(column) != len(images):
             raise AvidityError(f"X has {len(images)} images but {name} has {len(column)} entries. Give one an image.")
@@ -62,23 +63,27 @@ def as_inputs(X: Any, canvas: Canvas) -> list[Images]:
 
 def _images_and_labels(X: Any) -> tuple[Images, list[Any]]:
     if isinstance(X, torch.Tensor) or hasattr(X, "__array__"):
-        X = _numbers(X)
+        X = as_array(X)
         if X.dtype.kind not in "OU":
             return ArrayImages(X, "X"), []
         X = X[:, 0] if X.ndim == 2 and X.shape[1] == 1 else X
     if not isinstance(X, Iterable | Dataset):
         raise AvidityError(f"X is a {type(X).__name__}. Give an array, a list of paths or images, or a Dataset.")
-    # A Dataset may be larger than memory.
-    spool, files, labels = Spool() if isinstance(X, Dataset) else None, [], []
+    # torchvision's ImageFolder, whose files avidity reads faster itself.
+    if type(X).__name__ == "ImageFolder" and not (vars(X)["transform"] or vars(X)["target_transform"]):
+        X = vars(X)["samples"]
+    # A Dataset may be larger than memory, and may give another image each time.
+    spool, files = Spool() if isinstance(X, Dataset) else None, []
+    labels: list[NDArray[Any]] = []
     for row, item in enumerate(_items(X)):
-        if isinstance(item, tuple | list) and len(item) in (1, 2) and np.ndim(item[-1]) != 1:
-            item, *label = item
-            labels += label
+        if isinstance(item, tuple | list) and item and not isinstance(item[0], list | int | float):
+            item, *rest = item
+            labels += map(as_array, rest[:1])
         if isinstance(item, str | os.PathLike):
             files.append(ImageFile(os.fspath(item)))
         else:
-            content = _as_npy(item, row)
-            files.append(ImageFile(f"X[{row}]", spool.add(content) if spool else io.BytesIO(content).getvalue))
+            load = partial(_as_npy, item if isinstance(item, Image.Image) else _checked(item, row))
+            files.append(ImageFile(f"X[{row}]", spool.add(load()) if spool else load))
     if not files:
         raise AvidityError("X is empty. Give at least one image.")
     return FileImages(files), labels
@@ -89,17 +94,20 @@ def _items(X: Any) -> Iterator[Any]:
     return (X[row] for row in range(len(X))) if by_index else iter(X)
 
 
-def _as_npy(item: Any, row: int) -> bytes:
-    pixels = picture_of(item).decode(None) if isinstance(item, Image.Image) else _numbers(item)
+def _checked(item: Any, row: int) -> NDArray[Any]:
+    pixels = as_array(item)
     if pixels.dtype.kind not in "buif" or pixels.ndim not in (2, 3) or not pixels.size:
         raise AvidityError(f"X[{row}] is not a path, a PIL image, or an array of (height, width[, bands]).")
-    if not isinstance(item, Image.Image):
-        pixels = pixels[..., None] if pixels.ndim == 2 else channels_last(pixels[None])[0]
+    return pixels[..., None] if pixels.ndim == 2 else channels_last(pixels[None])[0]
+
+
+def _as_npy(image: Image.Image | NDArray[Any]) -> bytes:
+    pixels = picture_of(image).decode(None) if isinstance(image, Image.Image) else image
     np.save(file := io.BytesIO(), pixels)
     return file.getvalue()
 
 
-def _numbers(values: Any | Sequence[Any]) -> NDArray[Any]:
+def as_array(values: Any) -> NDArray[Any]:
     if isinstance(values, torch.Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     return np.asarray(values)

@@ -1,12 +1,13 @@
 """The delivered model: a weighted soft vote, calibrated. It is read from a run folder and nothing else."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
+from typing import cast
 
 import torch
 from torch import Tensor, nn
 
-from avidity.data.images import Canvas, Label
+from avidity.data.images import Canvas, Label, with_bands
 from avidity.data.mosaic import cut_mosaic
 from avidity.data.resize import resize
 from avidity.ensemble.calibration import Calibration
@@ -16,6 +17,7 @@ from avidity.nets.preprocess import Preprocess
 from avidity.nets.views import vote
 from avidity.runs.folder import MODEL, RunFolder, weights_file
 from avidity.spaces.augmentation import View
+from avidity.spaces.shapes import Shape
 
 
 @dataclass(frozen=True)
@@ -66,8 +68,9 @@ class Member(nn.Module):
         self.preprocess = Preprocess(record.architecture.input, record.mean, record.std)
         self.network = build_network(record.architecture)
 
-    def forward(self, shrunk: Tensor, mosaics: Tensor | None) -> Tensor:
-        votes = vote(self.network, self.preprocess(mosaics if self.preprocess.shape.tiles else shrunk), self.views)
+    def forward(self, prepared: Tensor) -> Tensor:
+        """Takes what `preprocess` gives."""
+        votes = vote(self.network, prepared, self.views)
         return self.calibration.logs(votes).exp()
 
 
@@ -80,13 +83,23 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(members)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = pixels.float().permute(0, 3, 1, 2)
+        images = with_bands(pixels.float().permute(0, 3, 1, 2), self.record.canvas.bands)
         canvas, mosaics = self.record.canvas, cut_mosaic(images) if self.record.has_tiles else None
         return self.combine(self.poll(resize(images, canvas.height, canvas.width), mosaics))
 
     def poll(self, shrunk: Tensor, mosaics: Tensor | None = None) -> Tensor:
         """Each member's probabilities for images on the canvas: (members, batch, classes)."""
-        return torch.stack([member(shrunk, mosaics) for member in self.members])
+        prepared: dict[Shape, Tensor] = {}
+        for member in cast(Iterable[Member], self.members):
+            # All members have one normalisation, and most have one resolution.
+            if (shape := member.preprocess.shape) not in prepared:
+                prepared[shape] = member.preprocess(mosaics if shape.tiles else shrunk)
+        return torch.stack(
+            [
+                member(prepared[one.architecture.input])
+                for member, one in zip(self.members, self.record.members, strict=True)
+            ]
+        )
 
     def combine(self, votes: Tensor) -> Tensor:
         weights = votes.new_tensor([member.weight for member in self.record.members])

@@ -14,7 +14,8 @@ from avidity.ensemble.estimate import Estimate
 from avidity.ensemble.objective import Objective
 
 _GREEDY_ROUNDS = 8
-_CROSS_FIT_PARTS = 5
+_CROSS_FIT_PARTS, _ENOUGH_TO_CALIBRATE = 5, 300
+_ERRORS_TO_DROP, _ERRORS_TO_ADD = 3.0, 1.5
 _TRIFLE = 0.002
 """A gap in loss that is worth about a fifth of a point of accuracy."""
 _MANY_ERRORS = 3.5
@@ -101,8 +102,11 @@ def choose(ballots: Sequence[Ballot], labels: Indices, objective: Objective) -> 
     families = [
         replace(one, share=float(count / counts.sum())) for one, count in zip(families, counts, strict=True) if count
     ]
+    # Where a family was filled in, the vote is less of a blend than the delivered one will be.
+    shared = np.all([np.isin(widest.rows, one.rows) for one in families], axis=0)
+    blend = panel.on(shared) if shared.sum() >= _ENOUGH_TO_CALIBRATE else panel
     predicted = objective.calibrate(fair_vote, panel.labels).apply(fair_vote).argmax(1)
-    return Verdict(families, objective.calibrate(panel.vote(counts), panel.labels)), Estimate.of(
+    return Verdict(families, objective.calibrate(blend.vote(counts), blend.labels)), Estimate.of(
         predicted, panel.labels
     )
 
@@ -168,12 +172,16 @@ def greedy_counts(panel: Panel, objective: Objective) -> NDArray[np.float64]:
 
     alone = [loss(pick) for pick in picks]
     best = min(alone, key=np.mean)
-    counts = np.array([float(not _is_clear((own - best).mean(), 2 * standard_error(own - best))) for own in alone])
+    counts = np.array(
+        [float(not _is_clear((own - best).mean(), _ERRORS_TO_DROP * standard_error(own - best))) for own in alone]
+    )
     current = loss(counts)
     for _ in range(_GREEDY_ROUNDS):
         trials = [loss(counts + pick) for pick in picks]
         winner = int(np.argmin([trial.mean() for trial in trials]))
-        if (current - trials[winner]).mean() <= max(0.005 * current.mean(), standard_error(current - trials[winner])):
+        if (current - trials[winner]).mean() <= max(
+            0.005 * current.mean(), _ERRORS_TO_ADD * standard_error(current - trials[winner])
+        ):
             break
         counts, current = counts + picks[winner], trials[winner]
     return counts

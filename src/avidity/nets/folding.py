@@ -1,7 +1,11 @@
 """Folds batch normalisation into the convolution before it, for prediction."""
 
-from torch import nn
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
 from torch.nn.utils import fuse_conv_bn_weights
+
+_FEWEST_TO_SLICE = 8
 
 
 def fold_normalisation(network: nn.Module) -> nn.Module:
@@ -11,8 +15,27 @@ def fold_normalisation(network: nn.Module) -> nn.Module:
         for index, layer in enumerate(list(chain)):
             if conv and type(layer) is nn.BatchNorm2d and _fold(conv, layer, is_pooled=chain[index - 1] is not conv):
                 chain[index] = nn.Identity()
+            if (
+                type(layer) is nn.MaxPool2d
+                and (layer.kernel_size, layer.stride, layer.padding, layer.dilation) == (2, 2, 0, 1)
+                and layer.ceil_mode
+            ):
+                chain[index] = _Halve()
             conv = layer if type(layer) is nn.Conv2d else conv if type(layer) is nn.MaxPool2d else None
     return network
+
+
+class _Halve(nn.Module):
+    """MaxPool2d(2, ceil_mode=True), without finding where each maximum was."""
+
+    def forward(self, maps: Tensor) -> Tensor:
+        if torch.compiler.is_exporting() or not maps.is_cpu or len(maps) < _FEWEST_TO_SLICE or maps.requires_grad:
+            return F.max_pool2d(maps, 2, ceil_mode=True)
+        largest = maps[..., ::2, ::2].clone(memory_format=torch.channels_last)
+        for corner in (maps[..., 1::2, ::2], maps[..., ::2, 1::2], maps[..., 1::2, 1::2]):
+            part = largest[..., : corner.shape[2], : corner.shape[3]]
+            torch.maximum(part, corner, out=part)
+        return largest
 
 
 def _fold(conv: nn.Conv2d, norm: nn.BatchNorm2d, *, is_pooled: bool) -> bool:

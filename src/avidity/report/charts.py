@@ -14,6 +14,8 @@ from avidity.terminal import printable
 
 Figure = dict[str, Any]
 
+MOST_COUNTED = 13
+"""With more classes, the confusion matrix has no room for its numbers."""
 _MEMBER, _OTHER, _LINE = "#c2410c", "#6b8bb0", "#c3cad3"
 _MOST_CLASSES, _MOST_NAMED, _LONGEST_NAME, _BINS = 100, 26, 14, 10
 
@@ -82,7 +84,7 @@ def confusion_matrix(answers: OutOfFold, classes: Sequence[Label]) -> Figure:
     shares = counts / np.maximum(np.bincount(answers.labels, minlength=len(classes))[shown, None], 1)
     heatmap = {"type": "heatmap", "z": (shares**0.5).round(2).tolist(), "hovertext": hover, "hoverinfo": "text"}
     heatmap |= {"colorscale": [[0, "#ffffff"], [1, "#1e4e8c"]], "zmin": 0, "zmax": 1, "showscale": False}
-    if len(shown) <= _MOST_NAMED // 2:
+    if len(shown) <= MOST_COUNTED:
         heatmap |= {"text": counts.astype(int).tolist(), "texttemplate": "%{text}"}
     ticks = {"tickvals": list(range(len(shown))), "ticktext": [_text(classes[one], _LONGEST_NAME) for one in shown]}
     axis = ticks | {"showticklabels": len(shown) <= _MOST_NAMED, "showgrid": False, "ticks": ""}

@@ -1,5 +1,6 @@
 """Fills the template from a run folder, finished or not, and from nothing else."""
 
+import os
 from collections import Counter
 from pathlib import Path
 from typing import Any
@@ -108,10 +109,12 @@ def _drawings(members: list[MemberRecord]) -> list[dict[str, Any]]:
 def _mistakes(answers: OutOfFold, classes: Any, names: list[str], thumbnails: dict[int, Any]) -> dict[str, Any]:
     wrong, confidence = ~answers.is_right, answers.probabilities.max(1)
     pairs = Counter(zip(answers.labels[wrong].tolist(), answers.predicted[wrong].tolist(), strict=True))
+    listed = _MOST_CONFUSIONS if len(classes) > charts.MOST_COUNTED else 0
+    folder = os.path.commonprefix(names).rpartition(os.sep)[0]  # noqa: RUF071 - they need not be paths
     mistakes = [
         {
             "url": as_url(thumbnails[row]) if (row := int(answers.rows[place])) in thumbnails else None,
-            "name": names[row],
+            "name": names[row].removeprefix(folder + os.sep),
             "label": classes[answers.labels[place]],
             "answer": classes[answers.predicted[place]],
             "confidence": float(confidence[place]),
@@ -121,6 +124,6 @@ def _mistakes(answers: OutOfFold, classes: Any, names: list[str], thumbnails: di
     return {
         "images": len(answers.rows),
         "ece": expected_calibration_error(confidence, answers.is_right),
-        "confusions": [(classes[a], classes[b], count) for (a, b), count in pairs.most_common(_MOST_CONFUSIONS)],
+        "confusions": [(classes[a], classes[b], count) for (a, b), count in pairs.most_common(listed)],
         "mistakes": mistakes,
     }

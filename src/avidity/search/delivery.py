@@ -51,10 +51,15 @@ def member_allowances(trials: Trials, count: int, observer: Observer) -> Iterato
             yield budget.allow((budget.left() - closing) * (1 - done) / (max(waves, 1) - done))
 
 
-def seconds_to_close(trials: Trials, members: int) -> float:
-    """For choosing among that many, saving the run, timing it and writing its report."""
-    voters = members + len(trials.round.carried)
-    probabilities = voters * len(trials.data.split(0).scoring) * len(trials.data.classes)
+def seconds_to_close(trials: Trials, members: int, images: int = 0) -> float:
+    """For choosing the ensemble, saving it, timing it and writing the report.
+
+    Yet to come are `members` that hold out a fold each, and predictions for `images` more.
+    """
+    # A frozen trunk is scored on all images, and judged again at each level.
+    images += sum(one.scored_images for one in trials.candidates if one.may_vote and one.fold is None)
+    folds = (members + len(trials.round.carried)) * len(trials.data.split(0).scoring)
+    probabilities = (folds + 2 * images) * len(trials.data.classes)
     loading = _SECONDS_TO_LOAD_ONE_PARAMETER * sum(one.parameters for one in trials.candidates if one.may_vote)
     return _SECONDS_TO_CLOSE + loading + _SECONDS_TO_JUDGE_ONE_PROBABILITY * probabilities
 
@@ -100,16 +105,21 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
 
 def within_limits(trials: Trials, delivery: Delivery) -> Delivery:
     """Keeps as many members as fit, the most needed first."""
-    kept: list[Candidate] = []
-    for member in by_priority(trials, delivery.choice.weights):
-        if trials.limits.allow_together([(one.architecture, one.views) for one in (*kept, member)]):
-            kept.append(member)
-    if len(kept) == len(delivery.choice.weights):
+    members = by_priority(trials, delivery.choice.weights)
+    if len(kept := that_fit(trials, members)) == len(members):
         return delivery
     if not kept:
-        trials.limits.require(member.architecture, "The network that was found")
-    choice, estimate = choose_among(trials, kept or [member], len(kept) or 1)
+        raise AvidityError("No network that was trained fits the limits. Raise --max-params or --max-latency.")
+    choice, estimate = choose_among(trials, kept, len(kept))
     return replace(delivery, choice=choice, estimate=delivery.estimate and estimate)
+
+
+def that_fit(trials: Trials, candidates: Sequence[Candidate]) -> list[Candidate]:
+    kept: list[Candidate] = []
+    for candidate in candidates:
+        if trials.limits.allow_together([(one.architecture, one.views) for one in (*kept, candidate)]):
+            kept.append(candidate)
+    return kept
 
 
 def by_priority(trials: Trials, weights: Mapping[int, float]) -> list[Candidate]:

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Sequence
-from functools import cache
+from functools import lru_cache
 
 from avidity.data.training_set import TrainingSet
 from avidity.ensemble.latency import seconds_for_one_image
@@ -22,7 +22,7 @@ class Limits:
     def __init__(self, settings: Settings, data: TrainingSet) -> None:
         self._parameters, self._seconds = settings.max_params or math.inf, settings.max_latency or math.inf
         self.exist = bool(settings.max_params or settings.max_latency)
-        self._data, self._latency = data, cache(self._measure)
+        self._data = data
 
     def allow(self, architecture: Architecture, views: tuple[View, ...] = ("plain",)) -> bool:
         return self.allow_together([(architecture, views)])
@@ -45,8 +45,14 @@ class Limits:
                 f"Raise --max-latency from {1000 * self._seconds:g}ms."
             )
 
-    def _measure(self, network: Network) -> float:
+    def _latency(self, network: Network) -> float:
         pixels = self._data.store.format
         member = MemberRecord(0, 1.0, network[0], pixels.mean, pixels.std, network[1])
         record = EnsembleRecord(self._data.classes, pixels.canvas, pixels.peak, (member,), 1.0)
-        return seconds_for_one_image(assemble(record), pixels.canvas)
+        return _timed(record)
+
+
+@lru_cache(4096)
+def _timed(record: EnsembleRecord) -> float:
+    """Once, so that what the plan has accepted is not refused later by chance."""
+    return seconds_for_one_image(assemble(record), record.canvas)

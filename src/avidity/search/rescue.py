@@ -9,7 +9,7 @@ from avidity.data.folds import stratified_order
 from avidity.ensemble.estimate import Estimate
 from avidity.ensemble.model import EnsembleRecord
 from avidity.runs.folder import MODEL, weights_file
-from avidity.search.delivery import choose_among, describe, describe_choice, describe_member
+from avidity.search.delivery import choose_among, describe, describe_choice, describe_member, that_fit
 from avidity.search.trials import Trials
 from avidity.workers.local import Unfinished
 
@@ -22,7 +22,8 @@ def save_best_so_far(trials: Trials, most_members: int) -> bool:
     """Returns whether the run has a model. Only a clearly better network displaces finished members."""
     run, record, bar = trials.run, None, -1.0
     at_hand = [one for one in trials.candidates if one.is_sound and run.has(weights_file(one.id))]
-    if finished := [one for one in at_hand if one.may_vote]:
+    at_hand = [one for one in at_hand if trials.limits.allow(one.architecture, one.views)]
+    if finished := that_fit(trials, [one for one in reversed(at_hand) if one.may_vote]):
         choice, estimate = choose_among(trials, finished, most_members)
         record, bar = describe_choice(trials, choice), _merit(trials, estimate) if estimate else math.inf
         bar += 2 * math.sqrt(max(bar * (1 - bar), 0) / min(estimate.images, _MOST_SCORED)) if estimate else 0

@@ -1,6 +1,7 @@
 """A round is one budget, spent by one plan. `fit` is a run's first, and each `resume` with more time adds one."""
 
 import time
+import zlib
 from dataclasses import dataclass
 
 import torch
@@ -37,12 +38,15 @@ def last_checkpoint(run: RunFolder, round_number: int, candidate: int) -> Snapsh
 class CandidateCheckpoints:
     """The state of the candidate in training, saved every few seconds."""
 
-    def __init__(self, run: RunFolder, budget: Budget, round_number: int, candidate: int) -> None:
+    def __init__(self, run: RunFolder, budget: Budget, round_number: int, candidate: int, design: object) -> None:
+        self._design = torch.tensor(zlib.crc32(repr(design).encode()))
         self._run, self._budget, self._owner = run, budget, torch.tensor([round_number, candidate])
         self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS[0]
 
     def last(self) -> Snapshot | None:
-        return last_checkpoint(self._run, *self._owner.tolist())
+        """After a resume with another budget, another network may have taken this one's place."""
+        saved = last_checkpoint(self._run, *self._owner.tolist())
+        return saved if saved and saved.get("design") == self._design else None
 
     def is_due(self) -> bool:
         return time.monotonic() >= min(self._due, self._budget.deadline)
@@ -50,7 +54,8 @@ class CandidateCheckpoints:
     def save(self, snapshot: Snapshot) -> None:
         started, (shortest, longest) = time.monotonic(), _SECONDS_BETWEEN_CHECKPOINTS
         self._run.write_tensors(
-            CHECKPOINT, snapshot | {"owner": self._owner, "left": torch.tensor(self._budget.left())}
+            CHECKPOINT,
+            snapshot | {"owner": self._owner, "design": self._design, "left": torch.tensor(self._budget.left())},
         )
         self._due = started + min(max((time.monotonic() - started) / _CHECKPOINT_SHARE, shortest), longest)
         self._budget.mind_deadline()

@@ -55,7 +55,8 @@ def starts_from_run(path: Path, stage: int | None = None) -> Starts:
             raise AvidityError(f"{path} has no stage {stage}. Choose from {', '.join(map(str, stages))}.")
         members = population = genomes([stages[stage]])
     settings = without_frames(settings)
-    return Starts(members, population, {name: settings[name] for name in ("strategy", "immunes", "si_enas")})
+    taken = ["strategy", "immunes", "si_enas"] + ["backbones"] * any(isinstance(one, TrunkGenome) for one in members)
+    return Starts(members, population, {name: settings[name] for name in taken})
 
 
 def without_frames(settings: dict[str, Any]) -> dict[str, Any]:

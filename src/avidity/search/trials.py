@@ -184,7 +184,13 @@ class Trials:
                 assert isinstance(parent.architecture, Graph) and isinstance(job.architecture, Graph)
                 weights = unchanged_weights(parent.architecture, job.architecture, weights)
         seed = Random(f"{self._seed} {place} job").getrandbits(32)
-        checkpoints = CandidateCheckpoints(self.run, self.budget, self.round.number, place)
+        design = job.architecture, job.split.fold
+        # With early stopping they would not hold the best epoch's weights.
+        checkpoints = (
+            None
+            if job.early_stopping
+            else CandidateCheckpoints(self.run, self.budget, self.round.number, place, design)
+        )
         teachers = [(one.architecture, self.run.read_tensors(weights_file(one.id))) for one in order.teachers]
         return self.worker.start(replace(job, seed=seed, parent_weights=weights, teachers=teachers), checkpoints)
 

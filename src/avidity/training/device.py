@@ -1,5 +1,6 @@
 """Which device trains, and in what precision."""
 
+import sys
 from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
@@ -17,18 +18,18 @@ class Hardware:
     device: torch.device
     dtype: torch.dtype
     """Of convolutions and matrix products. Weights stay in float32."""
-    sharers: int = 1
-    """How many workers divide the CPU's memory."""
+    ceiling: int = sys.maxsize
+    """The most memory that this process may count on, where it shares the device."""
 
     @cached_property
     def memory(self) -> int:
         """In bytes, whatever is in use."""
         if self.device.type == "cuda":
-            return torch.cuda.get_device_properties(self.device).total_memory
+            return min(torch.cuda.get_device_properties(self.device).total_memory, self.ceiling)
         total = psutil.virtual_memory().total
         with suppress(OSError, ValueError):  # A container's limit, if there is one.
             total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
-        return total // self.sharers
+        return min(total, self.ceiling)
 
     def random_state(self) -> Tensor:
         if self.device.type == "cpu":

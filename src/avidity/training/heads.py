@@ -70,4 +70,6 @@ def _discriminant(sums: _Sums, shrinkage: float) -> tuple[Tensor, Tensor]:
     within = (sums.products - means.T @ sums.by_class) / sums.counts.sum().clamp(min=1)
     within.diagonal().add_(shrinkage)
     weight = torch.cholesky_solve(means.T, torch.linalg.cholesky_ex(within).L).T
-    return weight, -(weight * means).sum(1) / 2
+    bias = -(weight * means).sum(1) / 2
+    # A class without images would lie at the centre, and attract every doubtful one.
+    return weight, bias.where(sums.counts > 0, 2 * bias.min())

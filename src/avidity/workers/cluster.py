@@ -6,6 +6,7 @@ overrun --time; here the driver sees the loss and decides.
 
 from __future__ import annotations
 
+import math
 import pickle
 import threading
 import time
@@ -17,6 +18,7 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import cloudpickle
+import torch
 from distributed import Client, Future, KilledWorker
 
 from avidity.data.training_set import TrainingSet
@@ -25,6 +27,7 @@ from avidity.nets.build import Architecture
 from avidity.nets.operations import BUILDERS, BUILT_IN
 from avidity.settings import Settings
 from avidity.spaces.graph import HYPER_PARAMETERS
+from avidity.training.budget import Budget
 from avidity.training.device import Hardware
 from avidity.training.loop import Checkpoints
 from avidity.training.recipe import Recipe
@@ -35,7 +38,7 @@ from avidity.workers.task import Result, Task
 
 _SECONDS_BETWEEN_ROLL_CALLS, _SECONDS_WITHOUT_WORKERS = 0.25, 60.0
 _LOSSES = (CancelledError, KilledWorker, OSError, TimeoutError)
-_MOST_TRIES = 3
+_MOST_TRIES, _SECONDS_OF_GRACE = 3, 15.0
 
 
 @dataclass
@@ -55,6 +58,12 @@ class _Errand(Task[Any]):
         self.seat: _Seat | None = None
         self.future: Future[Any] | None = None
 
+    @property
+    def is_overdue(self) -> bool:
+        if not self.job or self.job.allowance.unit != "seconds":
+            return False
+        return time.monotonic() - self.started > 1.1 * self.job.allowance.amount + _SECONDS_OF_GRACE
+
     def end_with(self, result: object) -> None:
         self._result, self.is_done, self.future = result, True, None
 
@@ -68,17 +77,22 @@ class _Errand(Task[Any]):
 class Cluster(LocalWorker):
     """What cannot be handed on, such as SI-ENAS's sampled training, still runs in this process."""
 
-    def __init__(self, data: TrainingSet, hardware: Hardware, settings: Settings, client: Client, own: int) -> None:
+    def __init__(
+        self, data: TrainingSet, hardware: Hardware, settings: Settings, client: Client, own: int, budget: Budget
+    ) -> None:
         """`own` is how many workers avidity has started on this machine; 0 for someone else's cluster."""
         super().__init__(data, hardware, repeatable=settings.steps is not None)
         self._client, self._news, self._roll_called = client, threading.Event(), 0.0
         self._seats: dict[str, _Seat] = {}
         self._errands: list[_Errand] = []
+        self._silent: set[str] = set()
+        self._budget, self._patience = budget, 0 if own else _SECONDS_WITHOUT_WORKERS
         self._shared: tuple[object, str, bytes] = (self, "", b"")
         operations = {name: (BUILDERS[name], HYPER_PARAMETERS[name]) for name in BUILDERS.keys() - BUILT_IN}
         store = replace(data.store, pixels=data.store.pixels[:0].copy(), large_originals=())
         # An own worker sees only its own GPU.
-        device, sharers = (hardware.device.type, own) if own else (settings.device, 1)
+        devices = torch.cuda.device_count() if hardware.device.type == "cuda" and ":" not in settings.device else 1
+        device, sharers = (hardware.device.type, math.ceil(own / devices)) if own else (settings.device, 1)
         luggage = remote.Luggage(
             replace(data, store=store), device, settings.training.precision, self._repeatable, sharers, operations
         )
@@ -98,7 +112,7 @@ class Cluster(LocalWorker):
                 f"No worker was ready within {seconds:.0f}s. Start the workers first, or give more time."
             )
 
-    def start(self, job: Job, checkpoints: Checkpoints) -> Task[Outcome]:
+    def start(self, job: Job, checkpoints: Checkpoints | None) -> Task[Outcome]:
         def send(seat: _Seat, key: str) -> Future[Any]:
             if job.architecture.input.tiles and not seat.has_mosaics:
                 seat.host = self._submit(seat.address, remote.take_mosaics, seat.host, self.data.store.mosaics)
@@ -121,7 +135,8 @@ class Cluster(LocalWorker):
             if any(task.is_done for task in tasks) or self.slots > slots:
                 return
             last_seen = time.monotonic() if self._seats else last_seen
-            if time.monotonic() - last_seen > _SECONDS_WITHOUT_WORKERS:
+            is_overtime = self._budget.unit == "seconds" and self._budget.left() < 0
+            if not self._seats and (is_overtime or time.monotonic() - last_seen > self._patience):
                 raise AvidityError("Every worker has gone. Start some again, and resume the run.")
             self._pause()
 
@@ -169,7 +184,7 @@ class Cluster(LocalWorker):
             except Exception:  # A closed client raises errors of several kinds.
                 raise AvidityError("The Dask scheduler has gone. Start it again, and resume the run.") from None
             self._seats = {address: seat for address, seat in self._seats.items() if address in present}
-            for address in sorted(present.keys() - self._seats.keys()):
+            for address in sorted(present.keys() - self._seats.keys() - self._silent):
                 with suppress(*_LOSSES):
                     host = self._submit(address, remote.move_in, self.data.store.pixels, self._luggage)
                     self._seats[address] = _Seat(address, host)
@@ -189,9 +204,15 @@ class Cluster(LocalWorker):
             elif errand.future.done():
                 try:
                     errand.end_with(pickle.loads(errand.future.result(timeout=_SECONDS_WITHOUT_WORKERS)))
-                except _LOSSES:
+                except _LOSSES as error:
+                    if errand.future.status == "error" and not isinstance(error, KilledWorker):
+                        raise
                     errand.future = None
                     del self._seats[errand.seat.address]
+            elif errand.is_overdue:
+                # Dask takes five minutes to give up on a node that has frozen.
+                self._silent.add(self._seats.pop(errand.seat.address).address)
+                errand.future = None
         self._errands = [errand for errand in self._errands if not errand.is_done]
 
     def _dispatch(self) -> None:

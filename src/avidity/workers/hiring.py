@@ -60,7 +60,7 @@ def hiring(where: Where, settings: Settings, budget: Budget) -> Iterator[Hire]:
             client = stack.enter_context(_connect(client))
 
         def hire(data: TrainingSet) -> LocalWorker:
-            cluster = Cluster(data, hardware, settings, client, own)
+            cluster = Cluster(data, hardware, settings, client, own, budget)
             stack.callback(cluster.close)
             patience = budget.left() / 2 if budget.unit == "seconds" else _SECONDS_FOR_WORKERS
             cluster.await_workers(where.workers or 1, patience)

@@ -54,7 +54,7 @@ class LocalWorker:
         """How many tasks can run at once."""
         return 1
 
-    def start(self, job: Job, checkpoints: Checkpoints) -> Task[Outcome]:
+    def start(self, job: Job, checkpoints: Checkpoints | None) -> Task[Outcome]:
         return Task(partial(self.run, job, checkpoints))
 
     def wait(self, tasks: Sequence[Task[Any]]) -> None:
@@ -138,7 +138,6 @@ class LocalWorker:
         if job.early_stopping:
             labels = torch.from_numpy(self.data.labels[job.split.scoring])
             stopper = EarlyStopping(network, job.early_stopping, partial(self._predict, job, network, "plain"), labels)
-            checkpoints = None  # They would not hold the best epoch's weights.
         ready, self.unfinished = time.monotonic(), lambda: (job, network)
         if allowance.unit == "seconds":
             passes = len(job.split.scoring) * len(job.views) * max(job.architecture.input.tiles, 1)

@@ -68,7 +68,9 @@ def move_in(pixels: Pixels, packed: bytes) -> Host:
     luggage: Luggage = pickle.loads(packed)
     for name, (builder, choices) in luggage.operations.items():
         BUILDERS[name], HYPER_PARAMETERS[name] = builder, choices
-    hardware = replace(choose_hardware(luggage.device, luggage.precision), sharers=luggage.sharers)
+    hardware = choose_hardware(luggage.device, luggage.precision)
+    allowed = get_worker().memory_manager.memory_limit if hardware.device.type == "cpu" else None
+    hardware = replace(hardware, ceiling=allowed or hardware.memory // luggage.sharers)
     data = replace(luggage.data, store=replace(luggage.data.store, pixels=pixels))
     return Host(LocalWorker(data, hardware, repeatable=luggage.repeatable))
 

@@ -11,7 +11,7 @@ from avidity.settings import AugmentationSettings
 from avidity.spaces.augmentation import VIEWS, Symmetry
 from avidity.spaces.chain import Chain
 
-_LEAD_TO_WIN = 0.5
+_LEAD_TO_WIN = 1.0
 """In standard errors. Few images are noisy, and most mutations of a sound design do a little harm."""
 
 

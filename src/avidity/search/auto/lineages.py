@@ -7,6 +7,7 @@ end, the best designs trained on all images. docs/method.md has the reasons.
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import count
 from random import Random
 
 from avidity.search.auto.breeding import Breeder, genome_of
@@ -24,7 +25,7 @@ from avidity.training.budget import Allowance
 from avidity.workers.job import Job
 
 PROBE_IMAGES = 1000
-_FAILURES_TO_GIVE_UP, _MOST_TEACHERS = 3, 3
+_FAILURES_TO_GIVE_UP, _MOST_TEACHERS, _EPOCHS_TO_DISTIL = 3, 3, 80
 _MOST_SCORED_IN_EVERY_VIEW = 1000
 
 
@@ -88,12 +89,8 @@ class Lineages:
         if unfinished := next((one for one in idle if one.trained and not one.trained[-1].is_annealed), None):
             return self._tail(unfinished, running) if left > 0 else None
         # What trunks have left over still buys a lone network a short turn.
-        shortest = (
-            plan.turn / 2
-            if any(one.trained for one in lineages)
-            else min(plan.turn / 2, 2 * plan.probe_steps * plan.step_price)
-        )
-        if left <= max(shortest, plan.turn / 8) and (has_model or running):
+        shortest = plan.turn / (2 if any(one.trained for one in lineages) else 8)
+        if left <= shortest and (has_model or running):
             return None
 
         turns = max(round(left / plan.turn), 1)
@@ -101,7 +98,8 @@ class Lineages:
         if lineage is None:
             # A lone turn is better spent on another member of the last lineage than on a founder without a rival.
             is_short = bool(idle) and turns < min(2, plan.lineage_turns)
-            lineage = idle[-1] if is_short else self._lineage(len(busy.union(one.number for one in lineages)), ())
+            taken = busy.union(one.number for one in lineages)
+            lineage = idle[-1] if is_short else self._lineage(next(n for n in count() if n not in taken), ())
         if probe := self.next_probe(lineage):
             return probe
         own_turns = self._turns_for(lineage, turns)
@@ -132,7 +130,7 @@ class Lineages:
         peers = lineage.scored
         if self._settings.search.inherit:
             peers = [one for one in peers if one.generation == peers[-1].generation]
-        return self.evidence.ranked(peers[0], peers[1:])[: self._plan.population] if peers else []
+        return self.evidence.ranked(peers[0], peers[1:])[: self._settings.search.population or 1] if peers else []
 
     def _lineage(self, number: int, candidates: Sequence[Candidate]) -> Lineage:
         return Lineage(number, number % self._trials.data.fold_count, candidates)
@@ -183,16 +181,19 @@ class Lineages:
     def _descendant(self, lineage: Lineage, own_turns: int, rng: Random) -> _Step:
         plan, search, survivors = self._plan, self._settings.search, self.survivors(lineage)
         refits = len(lineage.trained) - len(lineage.scored)
-        if refits or own_turns <= round(plan.refit_share * (len(lineage.trained) + own_turns) + 0.01):
+        due = round(plan.refit_share * (len(lineage.trained) + own_turns) + 0.01)
+        if refits or (plan.refit_share and own_turns <= due):
             best = survivors[refits % len(survivors)]
             step = _Step("final", genome_of(best), best, lineage.scored[-1].generation + 1, search.inherit, False)
             return (
-                replace(step, teachers=self._teachers(lineage), turns=max(own_turns, 1)) if plan.delivers_one else step
+                replace(step, teachers=self._teachers(lineage, own_turns), turns=max(own_turns, 1))
+                if plan.delivers_one
+                else step
             )
         if not plan.searches:
             return _Step("final", genome_of(survivors[0]), survivors[0], lineage.generation + 1, search.inherit)
 
-        size = search.inherit + plan.population * search.clones + search.newcomers
+        size = search.brood
         born = sum(one.generation == lineage.generation for one in lineage.scored) % size if lineage.generation else 0
         generation = lineage.generation + (not born)
         parents = self.survivors(replace(lineage, candidates=[c for c in lineage.scored if c.generation < generation]))
@@ -203,10 +204,13 @@ class Lineages:
         parent = parents[(born - search.inherit) % len(parents)]
         return _Step(*self._breeder.child_of(parent, rng), parent, generation, search.inherit)
 
-    def _teachers(self, lineage: Lineage) -> tuple[Candidate, ...]:
+    def _teachers(self, lineage: Lineage, turns: int) -> tuple[Candidate, ...]:
         """What would have been the ensemble teaches the one network that is delivered."""
         best = sorted(lineage.scored, key=lambda one: -one.score)[:_MOST_TEACHERS]
-        return tuple(best) if self._settings.ensemble.distil and len(best) == _MOST_TEACHERS else ()
+        # They halve its speed, which pays only where more epochs alone would add little.
+        is_ample = turns * best[0].images_seen >= _EPOCHS_TO_DISTIL * len(self._trials.data.labels)
+        wanted = is_ample if self._settings.ensemble.distil is None else self._settings.ensemble.distil
+        return tuple(best) if wanted and len(best) == _MOST_TEACHERS else ()
 
     def _order(self, lineage: Lineage, step: _Step, turns: int, running: Sequence[Order], rng: Random) -> Order:
         trials, done = self._trials, self._trials.head_start

@@ -73,7 +73,6 @@ class Plan:
     """For a lone network, which leaves no turn to spare."""
     delivers_one: bool
     searches: bool
-    population: int
     tiled_founder: Genome | None
     tile_price: float
     """Of reading the images again, for their tiles."""
@@ -104,6 +103,9 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     limits.require(decode(options[0], task).architecture, "The first network" if starts else "The smallest network")
     genome, batch_size, price = _largest_worthwhile(options, worker, budget, settings, limits)
     architecture = decode(genome, task).architecture
+    for views in VIEWS.values():
+        # Timed now, while no worker is using the cores.
+        limits.allow(architecture, views if task.image.is_square else views[:3])
     is_alone = settings.ensemble.max_members == 1 or not limits.allow_together([(architecture, ("plain",))] * 2)
     by_clock, may_tile = budget.unit == "seconds", task.tiles is not None and not starts
     tile_price = data.store.seconds_to_read_mosaics() if may_tile and by_clock else 0.0
@@ -118,8 +120,12 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     turns = max(turns, 1, math.ceil(len(starts) / worker.slots), _LINEAGE_TURNS * is_asked)
     searches = is_asked or (turns >= _LINEAGE_TURNS and search.share is None and not starts)
     probe = max(min(_PROBE_SHARE * total, total / turns / 2), _PROBE_STEPS * price)
-    must_probe = may_tile or bool(trunks) or len(known_flips(settings.augmentation)) < len(VIEWS["dihedral"])
-    probe *= must_probe and (epochs >= _EPOCHS_TO_PROBE or may_tile or bool(trunks)) and probe <= total / 5
+    knows_flips = len(known_flips(settings.augmentation)) == len(VIEWS["dihedral"])
+    if trunks or may_tile:
+        # They need a rival to be measured against.
+        probe = max(min(probe, total / 5), price)
+    elif knows_flips or epochs < _EPOCHS_TO_PROBE or probe > total / 5:
+        probe = 0
     # Every member holds out a validation part, and so trains on the whole of the training part anyway.
     refits = search.final_training and not data.has_validation_part
 
@@ -130,7 +136,9 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     founders = tuple(with_recipe(one, rng, **recipe) for one in starts or [genome])
     work = architecture.cost().work
     tiled = _tiled_founder(worker, work, rng) if may_tile else None
-    brood = search.inherit + (search.population or 1) * search.clones + search.newcomers
+    lineage_turns = max(_LINEAGE_TURNS, 2 * search.brood, turns if is_alone else 0)
+    if starts and not searches:
+        lineage_turns = max(turns * worker.slots // len(starts), 1)
     return Plan(
         founders=founders,
         work=work,
@@ -140,18 +148,13 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
         learning_rate=settings.training.learning_rate
         or float(np.interp(epochs / turns, *_RATE_BY_EPOCHS)) * muon_rate_for(images),
         probe_steps=int(probe / price),
-        turn=(total - probe) / turns,
+        turn=max(total - probe, price) / turns,
         turns=turns,
-        lineage_turns=(
-            max(turns * worker.slots // len(starts), 1)
-            if starts and not searches
-            else max(_LINEAGE_TURNS, 2 * brood, turns * is_alone)
-        ),
+        lineage_turns=lineage_turns,
         refit_share=(1 - search.share if search.share else _REFIT_SHARE) * refits,
         ends_on_all_images=refits and turns * worker.slots == 1 and TAIL * total >= _FEWEST_TAIL_STEPS * price,
         delivers_one=is_alone,
         searches=searches,
-        population=search.population or 1,
         tiled_founder=with_recipe(tiled, rng, **recipe)
         if tiled and limits.allow(decode(tiled, task).architecture)
         else None,
@@ -164,16 +167,17 @@ def _trunks(
     worker: LocalWorker, budget: Budget, settings: Settings, given: Sequence[Genome | TrunkGenome]
 ) -> tuple[Ladder, ...]:
     own, image = tuple(map(ladder_of, settings.backbones)), task_of(worker.data).image
+    built_in = [ladder for ladder in BUILT_IN if all(ladder[0].backbone != mine[0].backbone for mine in own)]
     if given:
         names = {one.backbone for one in given if isinstance(one, TrunkGenome)}
         if names and not settings.uses_trunks:
             raise AvidityError("These genomes start from pretrained networks. Leave out --no-pretrained.")
-        known = [ladder for ladder in (*own, *BUILT_IN) if names & {rung.backbone for rung in ladder}]
-        others = sorted(names - {rung.backbone for ladder in known for rung in ladder})
-        return tuple(dict.fromkeys([*own, *known, *map(ladder_of, others)]))
+        known = [ladder for ladder in (*own, *built_in) if names & {rung.backbone for rung in ladder}]
+        unknown = sorted(names - {rung.backbone for ladder in known for rung in ladder})
+        return tuple(dict.fromkeys([*own, *known, *map(ladder_of, unknown)]))
     can_pay = min(image.height, image.width) >= _SMALLEST_FOR_TRUNKS and budget.left() >= _LEAST_FOR_TRUNKS[budget.unit]
     # The user's come first, so that they are tried even where time is short.
-    return own + BUILT_IN * (settings.uses_trunks and can_pay)
+    return (*own, *built_in) if settings.uses_trunks and can_pay else own
 
 
 def _turn_epochs(images: int) -> float:

@@ -11,6 +11,7 @@ from torch import Tensor
 
 from avidity.data.folds import Indices, stratified_order
 from avidity.data.images import as_tensor
+from avidity.data.training_set import TrainingSet
 from avidity.errors import AvidityError
 from avidity.nets.preprocess import Preprocess
 from avidity.nets.transfer import Trunk, measured_cost
@@ -23,7 +24,7 @@ from avidity.workers.local import LocalWorker
 
 MOST_IMAGES = 20_000
 """A linear head gains little from more."""
-_BATCHES = {"cpu": 16, "mps": 64, "cuda": 256}
+_BATCHES = {"cpu": 16, "mps": 64, "cuda": 128}
 _MULTIPLY_ADDS_A_STEP = 2e10
 """What a budget in steps is charged."""
 _FIRST_IMAGES = 32
@@ -42,9 +43,7 @@ class Features:
         if (pixels.canvas.bands, pixels.canvas.dtype) == (3, "uint8"):
             self.trunk.expect_photos(pixels.mean, pixels.std)
         self.cost = measured_cost(self.trunk, self.input.channels)
-        self._packed = copy.deepcopy(self.trunk).to(trials.worker.hardware.dtype).to(memory_format=torch.channels_last)
-        # Any leading part of this order has all classes, and images of every fold.
-        self._order = stratified_order(data.labels, data.groups)[:MOST_IMAGES]
+        self._packed, self._order = copy.deepcopy(self.trunk), _order_of_reading(data)[:MOST_IMAGES]
         self._found: list[Tensor] = []
         self.unbilled_steps, self.price = 0, self.cost.multiply_adds / _MULTIPLY_ADDS_A_STEP
         """`price` is that of one image, in the budget's unit."""
@@ -98,6 +97,16 @@ class Features:
         return len(rows)
 
 
+def _order_of_reading(data: TrainingSet) -> Indices:
+    """Any leading part has the classes in proportion and, where only a validation part is scored, enough of that."""
+    order = stratified_order(data.labels, data.groups)
+    if not data.has_validation_part:
+        return order
+    is_scored = data.folds[order] == 0
+    places = np.where(is_scored, 2 * is_scored.cumsum(), (~is_scored).cumsum())
+    return order[np.argsort(places, kind="stable")]
+
+
 def _load(worker: LocalWorker, rung: Rung, weights: Path, seed: int) -> Trunk:
     try:
         with worker.seeded(seed):
@@ -109,10 +118,10 @@ def _load(worker: LocalWorker, rung: Rung, weights: Path, seed: int) -> Trunk:
     return trunk
 
 
-@torch.inference_mode()
+@torch.no_grad()
 def _features_of(worker: LocalWorker, trunk: Trunk, request: tuple[Shape, Indices]) -> Tensor:
     (shape, rows), store, device = request, worker.data.store, worker.hardware.device
     preprocess, size = Preprocess(shape, store.format.mean, store.format.std).to(device), _BATCHES[device.type]
     batches = (as_tensor(store.pixels[rows[start : start + size]]) for start in range(0, len(rows), size))
-    trunk.to(device)
+    trunk.to(device, worker.hardware.dtype).to(memory_format=torch.channels_last)
     return torch.cat([trunk(preprocess(batch.to(device))).bfloat16().cpu() for batch in batches])

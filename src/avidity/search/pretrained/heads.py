@@ -76,7 +76,7 @@ class HeadSearch:
         best, features, trials = self._ranked()[0], self._features, self._trials
         order = self._order(best.genome, origin, 1 + max(self._generations()), best.line)
         weights: dict[str, Tensor] = {}
-        if origin == "final":
+        if origin != "probe":
             architecture, weights = self.network(without=0 if trials.data.has_validation_part else None)
             order = replace(order, job=replace(order.job, architecture=architecture))
         steps, features.unbilled_steps = features.unbilled_steps, 0

@@ -11,11 +11,12 @@ from pathlib import Path
 import numpy as np
 
 from avidity.data.hub import Download, DownloadError
+from avidity.errors import AvidityError
 from avidity.search.candidate import Candidate
 from avidity.search.delivery import seconds_to_close
 from avidity.search.order import Order
 from avidity.search.pretrained.backbones import Ladder, Rung
-from avidity.search.pretrained.features import Features
+from avidity.search.pretrained.features import MOST_IMAGES, Features
 from avidity.search.pretrained.heads import HeadSearch
 from avidity.search.progress import Observer
 from avidity.search.trials import Trials
@@ -30,6 +31,7 @@ _FEWEST_IN_A_SAMPLE, _SAMPLE_IMAGES, _SAMPLE_HEADS, _MOST_HEADS = 200, 600, 6, 1
 _SHARE_BY_LOSS = (0.7, 1.1), (1.0, 0.25)
 """From the best trunk's loss, against the probe's from scratch, to the share of the budget that trunks may take."""
 _NEARLY_AS_GOOD, _CONTESTED_SHARE, _ENOUGH_IMAGES = 1.3, 0.35, 10_000
+_SLACK = 1.4
 _SLOWEST_IMAGE = 0.05
 """In seconds. A slower trunk would make prediction tedious."""
 _TUNING_SHARE, _TUNING_EPOCHS, _TUNING_BATCH = 0.6, (3, 25), 32
@@ -98,18 +100,33 @@ class TrunkStage:
             return done
         if not (first := self._load(ladder[0])):
             return None
+        assert isinstance(probe.genome, TrunkGenome)
         first.extend(0)
         images = min(len(trials.data.labels), _ENOUGH_IMAGES)
         slowest = _SLOWEST_IMAGE if trials.budget.unit == "seconds" else math.inf
-        affordable = [rung for rung in ladder[1:] if rung.work * first.price <= min(amount / images, slowest)]
-        loaded = (features for rung in reversed(affordable) if (features := self._load(rung)))
-        features = next(loaded, first)
+
+        def is_affordable(rung: Rung, slack: float = 1.0) -> bool:
+            return rung.work * first.price <= min(slack * (amount - started_with + self._left()) / images, slowest)
+
+        earlier = [trials.candidates[one] for one in trials.round.carried]
+        reached = max((rung.work for rung in ladder if _find(earlier, rung, "final")), default=0)
+        # Downloading and loading take time too, so each is asked again afterwards.
+        loaded = (self._load(rung) for rung in reversed(ladder[1:]) if rung.work > reached and is_affordable(rung))
+        features = next((one for one in loaded if one and is_affordable(one.rung, _SLACK)), first)
+        if features.rung.work <= reached:
+            return None
         self._observer.phase(f"Reading features from {features.rung.backbone} at {features.rung.side} pixels")
-        features.extend(amount - (started_with - self._left()))
+        try:
+            features.extend(amount - (started_with - self._left()))
+        except KeyboardInterrupt:
+            # So that the best model so far is not the probe from scratch.
+            if len(first.rows) and (search := HeadSearch(trials, first)).can_score:
+                search.evolve(1, 0, probe.genome)
+                search.deliver("survivor")
+            raise
         if not len(features.rows) or not (search := HeadSearch(trials, features)).can_score:
             return None
         self._observer.phase(f"Evolving heads on {features.rung.backbone}")
-        assert isinstance(probe.genome, TrunkGenome)
         search.evolve(_MOST_HEADS, min(self._seconds(_HEADS_SHARE), self._seconds_left() / 2), probe.genome)
         self._searches[features.rung] = search
         return search.deliver("final")
@@ -151,13 +168,18 @@ class TrunkStage:
 
     def _load(self, rung: Rung) -> Features | None:
         if rung not in self._features and (weights := Path(rung.file) if rung.file else self._fetched(rung)):
-            self._features[rung] = Features(self._trials, rung, weights)
+            try:
+                self._features[rung] = Features(self._trials, rung, weights)
+            except AvidityError as error:
+                if rung.file:
+                    raise
+                self._observer.note(f"Going on without {rung.backbone}. {error}")
         features = self._features.get(rung)
         return features if features and self._trials.limits.allow(features.architecture(features.trunk.taps)) else None
 
     def _fetched(self, rung: Rung) -> Path | None:
         try:
-            return self._download(rung).wait(self._observer.note, self._seconds(_DOWNLOAD_SHARE))
+            return self._download(rung).wait(self._observer.note, _DOWNLOAD_SHARE * self._seconds_left())
         except DownloadError as error:
             if not self._is_offline:
                 self._observer.note(
@@ -172,17 +194,13 @@ class TrunkStage:
         return self._downloads[rung.repository]
 
     def _done(self, rung: Rung, origin: str) -> Candidate | None:
-        def is_of_rung(one: Candidate) -> bool:
-            return isinstance(one.genome, TrunkGenome) and (one.genome.backbone, one.genome.side) == (
-                rung.backbone,
-                rung.side,
-            )
-
-        return next((one for one in self._trials.of_this_round if one.origin == origin and is_of_rung(one)), None)
+        return _find(self._trials.of_this_round, rung, origin)
 
     def _left(self) -> float:
         budget = self._trials.budget
-        return budget.left() - seconds_to_close(self._trials, 20) * (budget.unit == "seconds")
+        if budget.unit == "steps":
+            return budget.left()
+        return budget.left() - seconds_to_close(self._trials, 0, min(len(self._trials.data.labels), MOST_IMAGES))
 
     def _seconds(self, share: float) -> float:
         """Of the whole budget. One in steps has no clock."""
@@ -190,3 +208,8 @@ class TrunkStage:
 
     def _seconds_left(self) -> float:
         return self._left() if self._trials.budget.unit == "seconds" else math.inf
+
+
+def _find(candidates: Sequence[Candidate], rung: Rung, origin: str) -> Candidate | None:
+    trunks = ((one, one.genome) for one in candidates if one.origin == origin and isinstance(one.genome, TrunkGenome))
+    return next((one for one, genes in trunks if (genes.backbone, genes.side) == (rung.backbone, rung.side)), None)

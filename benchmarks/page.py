@@ -1,0 +1,163 @@
+"""Makes docs/benchmarks.md and its curves from page.md and the stored results."""
+
+import json
+from pathlib import Path
+
+import jinja2
+import numpy as np
+from cases import CASES, PHOTO_TASKS, RIVALS, SMALL_TASKS, Case
+from results import RESULTS, ROOT, Result, ResultStore
+from table import markdown, paired_interval, spread
+
+PAGE, CURVES = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "curves.svg"
+MISSING = "not measured"
+AUTOKERAS = {"fashion-mnist": (285, 89.4), "letters": (124, 83.3), "breastmnist": (25, 81.4)}
+"""Seconds and accuracy of one trial of AutoKeras 3.0, on two slower cores."""
+ABLATIONS = {
+    "scratch": "The default",
+    "random": "Random sampling",
+    "no-search": "No search",
+    "no-inheritance": "No inheritance",
+    "no-ensemble": "No ensemble",
+}
+
+
+class Figures:
+    """Of the machine that has the most results. The latest run of each case and seed counts."""
+
+    def __init__(self) -> None:
+        self.all = [json.loads(line) for line in RESULTS.read_text().splitlines()]
+        machines = [one["machine"] for one in self.all]
+        self._store, self.machine = ResultStore(RESULTS), max(dict.fromkeys(machines), key=machines.count)
+
+    def runs(self, task: str, seconds: int, **key: str) -> list[Result]:
+        key = key | {"machine": self.machine, "task": task, "seconds": seconds}
+        return list(self._store.latest_by_seed(key).values())
+
+    def ours(self, task: str, seconds: int, variant: str = "scratch") -> list[Result]:
+        return self.runs(task, seconds, tool="avidity", variant=variant)
+
+    def theirs(self, case: Case) -> list[Result]:
+        return self.runs(case.task, case.seconds * case.baseline_factor, tool="baseline", flags=case.baseline_flags)
+
+    def against_baseline(self, *wanted: tuple[str, int]) -> str:
+        rows, ratios = [], []
+        for task, seconds in wanted:
+            case = next(case for case in CASES if (case.task, case.seconds) == (task, seconds))
+            ours, theirs = self.ours(task, seconds), self.theirs(case)
+            rest = (
+                [gain(ours, theirs), spread(ours, "expected_accuracy", 100, 1), spread(ours, "ece", 1, 3)]
+                if ours
+                else [""] * 3
+            )
+            rows.append([task, f"{seconds} s", accuracy(ours), accuracy(theirs), *rest])
+            ratios += [error(ours) / error(theirs)] if ours and theirs else []
+        header = ["Task", "Time", "avidity %", "Baseline %", "Gain, 95% interval", "Expected %", "ECE"]
+        return markdown(header, *rows) + fewer_errors(ratios, len(wanted), "the baseline")
+
+    def ablation(self) -> str:
+        rows = []
+        for variant, name in ABLATIONS.items():
+            runs = [self.ours(task, 120, variant) for task in SMALL_TASKS]
+            mean = f"{100 - 100 * np.mean(list(map(error, runs))):.1f}" if all(runs) else ""
+            rows.append([name, *map(accuracy, runs), mean])
+        return markdown(["", *SMALL_TASKS, "Mean"], *rows)
+
+    def against_rivals(self) -> str:
+        rows, ratios = [], []
+        for task in PHOTO_TASKS:
+            ours, rivals = self.ours(task, 120, "pretrained"), [self.runs(task, 120, tool=tool) for tool in RIVALS]
+            rows.append([task, accuracy(ours), *map(accuracy, rivals), *members(ours)])
+            ratios += [error(ours) / min(map(error, rivals))] if ours and all(rivals) else []
+        header = [
+            "Task",
+            "avidity %",
+            "ResNet-18 probe",
+            "DINOv2 probe",
+            "ResNet-18 fine-tuned",
+            "Members",
+            "One image, ms",
+        ]
+        return markdown(header, *rows) + fewer_errors(ratios, len(PHOTO_TASKS), "the best of the three")
+
+    def against_scratch(self, *wanted: tuple[str, int]) -> str:
+        rows = []
+        for task, seconds in wanted:
+            ours, scratch = self.ours(task, seconds, "pretrained"), self.ours(task, seconds)
+            rows.append(
+                [task, f"{seconds} s", accuracy(ours), accuracy(scratch), gain(ours, scratch), members(ours)[0]]
+            )
+        return markdown(["Task", "Time", "Default %", "`--no-pretrained` %", "Gain, 95% interval", "Members"], *rows)
+
+    def where_time_goes(self, *wanted: tuple[str, int]) -> str:
+        columns = {
+            "Wall s": ("wall_seconds", 1, 1),
+            "Peak GB": ("peak_bytes", 1e-9, 1),
+            "Candidates": ("candidates", 1, 0),
+            "Members": ("members", 1, 0),
+            "Training GFLOP/s": ("training_gflops", 1, 0),
+            "Matmul GFLOP/s": ("native_matmul_gflops", 1, 0),
+        }
+        measured = [(task, seconds, runs) for task, seconds in wanted if (runs := self.ours(task, seconds))]
+        rows = [
+            [task, f"{limit} s", *(spread(runs, *column) for column in columns.values())]
+            for task, limit, runs in measured
+        ]
+        return markdown(["Task", "Time", *columns], *rows)
+
+    def curve(self, task: str, **key: str) -> tuple[list[int], list[float]]:
+        times = sorted({one["seconds"] for one in self.all if self.runs(task, one["seconds"], **key)})
+        return times, [100 - 100 * error(self.runs(task, seconds, **key)) for seconds in times]
+
+
+def error(runs: list[Result]) -> float:
+    return 1 - float(np.mean([run["accuracy"] for run in runs]))
+
+
+def accuracy(runs: list[Result]) -> str:
+    return spread(runs, "accuracy", 100, 1) + f", {len(runs)} seeds" * (len(runs) > 1) if runs else MISSING
+
+
+def gain(ours: list[Result], theirs: list[Result]) -> str:
+    if not (ours and theirs):
+        return ""
+    return "{:+.1f} to {:+.1f}".format(*(100 * end for end in paired_interval([(a, b) for a in ours for b in theirs])))
+
+
+def members(runs: list[Result]) -> tuple[str, str]:
+    return ("; ".join(runs[0]["kinds"]), spread(runs, "latency_ms", 1, 0)) if runs else ("", "")
+
+
+def fewer_errors(ratios: list[float], wanted: int, rival: str) -> str:
+    if len(ratios) < wanted:
+        return ""
+    return f"\n\nBy the geometric mean, avidity makes {np.exp(np.mean(np.log(ratios))):.0%} as many errors as {rival}."
+
+
+def render(figures: Figures) -> str:
+    template = jinja2.Template(Path(__file__).with_suffix(".md").read_text(), keep_trailing_newline=True)
+    return template.render(figures=figures, on_small_tasks=lambda seconds: [(task, seconds) for task in SMALL_TASKS])
+
+
+def draw_curves(figures: Figures) -> None:
+    import matplotlib
+    from matplotlib.figure import Figure
+
+    matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "avidity"})
+    picture, tasks = Figure((11, 5.4), layout="constrained"), (*SMALL_TASKS, "fashion-mnist", "cifar10", "breastmnist")
+    *panels, spare = picture.subplots(2, 4).flat
+    for axes, task in zip(panels, tasks, strict=True):
+        lines = axes.plot(*figures.curve(task, tool="avidity", variant="scratch"), "o-", color="#c2410c")
+        lines += axes.plot(*figures.curve(task, tool="baseline"), "s-", color="#4a6d96")
+        lines += axes.plot(*AUTOKERAS.get(task, ([], [])), "^", color="#444")
+        axes.set(title=task, xscale="log", xlim=(10, 1600), xlabel="seconds", ylabel="test accuracy, %")
+        axes.set_xticks([15, 60, 300, 1200], ["15", "60", "300", "1200"])
+        axes.minorticks_off()
+    spare.set_axis_off()
+    spare.legend(lines, ["avidity, from scratch", "Fixed CNN", "AutoKeras, slower cores"], loc="center", frameon=False)
+    picture.savefig(CURVES, metadata={"Date": None})
+
+
+if __name__ == "__main__":
+    PAGE.write_text(render(figures := Figures()))
+    draw_curves(figures)
