@@ -28,10 +28,10 @@ from avidity.workers.job import Job
 
 _SAMPLE_SHARE, _DOWNLOAD_SHARE, _HEADS_SHARE = 0.025, 0.3, 0.025
 _FEWEST_IN_A_SAMPLE, _SAMPLE_IMAGES, _SAMPLE_HEADS, _MOST_HEADS = 200, 600, 6, 100
-_SHARE_BY_LOSS = (0.7, 1.1), (1.0, 0.25)
-"""From the best trunk's loss, against the probe's from scratch, to the share of the budget that trunks may take."""
-_NEARLY_AS_GOOD, _CONTESTED_SHARE, _ENOUGH_IMAGES = 1.3, 0.35, 10_000
-_SLACK = 1.4
+_SHARE_BY_ODDS = (0.6, 1.1), (1.0, 0.25)
+"""From the best trunk's odds of error, against the probe's from scratch, to the share of the budget that trunks may take."""
+_NEARLY_AS_GOOD, _CONTESTED_SHARE, _ENOUGH_IMAGES = 1.4, 0.35, 10_000
+_SLACK, _NEXT_TO_NOTHING = 1.4, 0.005
 _SLOWEST_IMAGE = 0.05
 """In seconds. A slower trunk would make prediction tedious."""
 _TUNING_SHARE, _TUNING_EPOCHS, _TUNING_BATCH = 0.6, (3, 25), 32
@@ -57,19 +57,26 @@ class TrunkStage:
         if not tried:
             return
         tried.sort(key=lambda pair: -pair[0].score)
-        best = 1 - tried[0][0].score
-        lead = best / max(1 - rival.score, 1e-6) if rival else 0.0
-        if not (share := float(np.interp(lead, *_SHARE_BY_LOSS, right=0))):
+        best = self._odds(tried[0][0])
+        lead = best / self._odds(rival) if rival else 0.0
+        if not (share := float(np.interp(lead, *_SHARE_BY_ODDS, right=0))):
             self._observer.note("Networks from scratch do better here than pretrained ones, and get the time.")
             return
         keep = self._left() * (1 - share)
-        promising = [(probe, ladder) for probe, ladder in tried if 1 - probe.score <= _NEARLY_AS_GOOD * best + 0.005]
+        promising = [(probe, ladder) for probe, ladder in tried if self._odds(probe) <= _NEARLY_AS_GOOD * best]
         # A lone leader shows that the images suit it, and then nothing gains more than a stronger rung does.
         portion, finals = 1.0 if len(promising) == 1 else _CONTESTED_SHARE, []
         for probe, ladder in promising:
             if final := self._climb(ladder, probe, (self._left() - keep) * portion * (1 - 2 * _HEADS_SHARE)):
                 finals.append(final)
         self._fine_tune(finals, (self._left() - keep) * _TUNING_SHARE, augmentation)
+
+    def _odds(self, candidate: Candidate) -> float:
+        """What it has yet to learn against what it has learned. With many classes, all losses lie close to guessing's."""
+        labels, counts = self._trials.data.labels, self._trials.data.class_counts
+        sample = labels[:: 1 + len(labels) // _SAMPLE_IMAGES]
+        guessing = self._trials.objective.smooth_score(np.tile(counts / counts.sum(), (len(sample), 1)), sample)
+        return (1 - candidate.score + _NEXT_TO_NOTHING) / (max(candidate.score - guessing, 0) + _NEXT_TO_NOTHING)
 
     def _probe(self, ladder: Ladder) -> Candidate | None:
         rung, trials = ladder[0], self._trials
