@@ -130,12 +130,12 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     refits = search.final_training and not data.has_validation_part
 
     # What suited another task's images may change these ones' labels, so flips are found afresh.
-    recipe = {"symmetry": "none"} | (
-        {} if starts else founding_recipe(epochs / turns * (2 if search.inherit and turns > 1 else 1), images)
-    )
+    lifetime = epochs / turns * (2 if search.inherit and turns > 1 else 1)
+    recipe = {"symmetry": "none"} | ({} if starts else founding_recipe(lifetime, images))
+    rate = float(np.interp(epochs / turns, *_RATE_BY_EPOCHS)) * muon_rate_for(images)
     founders = tuple(with_recipe(one, rng, **recipe) for one in starts or [genome])
     work = architecture.cost().work
-    tiled = _tiled_founder(worker, work, rng) if may_tile else None
+    tiled = _tiled_founder(worker, limits, work, rng) if may_tile else None
     lineage_turns = max(_LINEAGE_TURNS, 2 * search.brood, turns if is_alone else 0)
     if starts and not searches:
         lineage_turns = max(turns * worker.slots // len(starts), 1)
@@ -145,8 +145,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
         step_price=price,
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=settings.training.learning_rate
-        or float(np.interp(epochs / turns, *_RATE_BY_EPOCHS)) * muon_rate_for(images),
+        learning_rate=settings.training.learning_rate or rate,
         probe_steps=int(probe / price),
         turn=max(total - probe, price) / turns,
         turns=turns,
@@ -155,9 +154,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
         ends_on_all_images=refits and turns * worker.slots == 1 and TAIL * total >= _FEWEST_TAIL_STEPS * price,
         delivers_one=is_alone,
         searches=searches,
-        tiled_founder=with_recipe(tiled, rng, **recipe)
-        if tiled and limits.allow(decode(tiled, task).architecture)
-        else None,
+        tiled_founder=tiled and with_recipe(tiled, rng, **recipe),
         tile_price=tile_price,
         trunks=trunks,
     )
@@ -185,14 +182,14 @@ def _turn_epochs(images: int) -> float:
     return 20 * (images / 1000) ** 0.15
 
 
-def _tiled_founder(worker: LocalWorker, work: int, rng: Random) -> Genome | None:
+def _tiled_founder(worker: LocalWorker, limits: Limits, work: int, rng: Random) -> Genome | None:
     """The one that is nearest to the founder in cost."""
     task = task_of(worker.data)
     options = [
         (genome := founder(size, task, rng, source="tiles"), decode(genome, task).architecture) for size in _SIZES
     ]
     genome, architecture = min(options, key=lambda option: abs(math.log(option[1].cost().work / work)))
-    return genome if worker.cache.can_hold(architecture.input) else None
+    return genome if worker.cache.can_hold(architecture.input) and limits.allow(architecture) else None
 
 
 def _largest_worthwhile(

@@ -1,7 +1,9 @@
 """`--strategy auto` from top to bottom: train lineages until the budget is spent, then choose among them all."""
 
-from avidity.search.auto.lineages import Lineages
+from avidity.search.auto.lineage import Lineage, lineages_of
 from avidity.search.auto.plan import Plan
+from avidity.search.auto.schedule import Schedule
+from avidity.search.auto.succession import Succession
 from avidity.search.candidate import Candidate
 from avidity.search.delivery import Delivery, choose_among, sound
 from avidity.search.order import Order
@@ -14,24 +16,30 @@ from avidity.settings import Settings
 
 def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) -> Delivery:
     trials.take_up_journal()
-    lineages = Lineages(trials, plan, settings)
+    succession = Succession(trials, plan, settings)
+    schedule = Schedule(trials, plan, succession)
 
     def announced(order: Order | None) -> Order | None:
         if order:
             observer.phase(_describe(order))
         return order
 
-    if plan.trunks and not any(lineage.trained for lineage in lineages.all()):
+    def survivors() -> list[Candidate]:
+        """The latest lineage's first."""
+        return [one for lineage in reversed(lineages_of(trials)) for one in succession.survivors(lineage)]
+
+    if plan.trunks and not any(lineage.trained for lineage in lineages_of(trials)):
         trunks = TrunkStage(trials, plan.trunks, observer)
-        list(trials.train_as_asked(lambda running: None if running else announced(lineages.next_probe())))
-        rival = max(lineages.evidence.from_scratch(), key=lambda one: one.score, default=None)
-        trunks.run(rival, lineages.gentle_augmentation())
+        while probe := announced(schedule.next_probe(Lineage.of(trials, 0))):
+            list(trials.train_in_order([probe]))
+        rival = max(succession.evidence.from_scratch(), key=lambda one: one.score, default=None)
+        trunks.run(rival, succession.gentle_augmentation())
         del trunks  # It holds whole trunks and their features.
 
-    for candidate in trials.train_as_asked(lambda running: announced(lineages.next_order(running))):
-        if candidate.is_from_search and (survivors := _survivors(lineages)):
-            observer.scores(candidate.generation, survivors[0].score, mean_score(survivors))
-            state = SearchState(candidate.generation + 1, tuple(one.id for one in survivors))
+    for candidate in trials.train_as_asked(lambda running: announced(schedule.next_order(running))):
+        if candidate.is_from_search and (best := survivors()):
+            observer.scores(candidate.generation, best[0].score, mean_score(best))
+            state = SearchState(candidate.generation + 1, tuple(one.id for one in best))
             trials.save_search(state, (one.id for one in trials.of_this_round))
 
     observer.phase("Choosing the ensemble")
@@ -42,13 +50,8 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
     # Only where the time or the memory ran out first must a half-trained network do.
     voters = voters or sound([one for one in trials.of_this_round if one.lineage is not None])[-1:]
     choice, estimate = choose_among(trials, voters, settings.ensemble.max_members)
-    survivors = _survivors(lineages) if plan.searches else []
-    return Delivery(choice, estimate, tuple(one.id for one in survivors), "budget" if plan.searches else None)
-
-
-def _survivors(lineages: Lineages) -> list[Candidate]:
-    """The latest lineage's first."""
-    return [one for lineage in reversed(lineages.all()) for one in lineages.survivors(lineage)]
+    population = tuple(one.id for one in survivors() if plan.searches)
+    return Delivery(choice, estimate, population, "budget" if plan.searches else None)
 
 
 def _describe(order: Order) -> str:

@@ -29,7 +29,7 @@ from avidity.workers.job import Job
 _SAMPLE_SHARE, _DOWNLOAD_SHARE, _HEADS_SHARE = 0.025, 0.3, 0.025
 _FEWEST_IN_A_SAMPLE, _SAMPLE_IMAGES, _SAMPLE_HEADS, _MOST_HEADS = 200, 600, 6, 100
 _SHARE_BY_ODDS = (0.6, 1.1), (1.0, 0.25)
-"""From the best trunk's odds of error, against the probe's from scratch, to the share of the budget that trunks may take."""
+"""From the best trunk's odds of error, against the probe's, to the share of the budget that trunks may take."""
 _NEARLY_AS_GOOD, _CONTESTED_SHARE, _ENOUGH_IMAGES = 1.4, 0.35, 10_000
 _SLACK, _NEXT_TO_NOTHING = 1.4, 0.005
 _SLOWEST_IMAGE = 0.05
@@ -72,7 +72,7 @@ class TrunkStage:
         self._fine_tune(finals, (self._left() - keep) * _TUNING_SHARE, augmentation)
 
     def _odds(self, candidate: Candidate) -> float:
-        """What it has yet to learn against what it has learned. With many classes, all losses lie close to guessing's."""
+        """What it has yet to learn against what it has learned. With many classes, all losses are near guessing's."""
         labels, counts = self._trials.data.labels, self._trials.data.class_counts
         sample = labels[:: 1 + len(labels) // _SAMPLE_IMAGES]
         guessing = self._trials.objective.smooth_score(np.tile(counts / counts.sum(), (len(sample), 1)), sample)
