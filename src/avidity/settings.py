@@ -215,7 +215,7 @@ class Settings(_Section):
         | None
     ) = None
     pretrained: bool = True
-    backbones: tuple[str, ...] = ()
+    backbones: Annotated[tuple[str, ...], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = ()
     data: DataSettings = DataSettings()
     search: SearchSettings = SearchSettings()
     augmentation: AugmentationSettings = AugmentationSettings()

@@ -3,7 +3,6 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -39,13 +38,14 @@ def as_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> Data:
     if y is None and not own_labels:
         raise AvidityError("There are no labels. Give y, or a Dataset of (image, label) pairs.")
     columns = {"y": as_labels(as_array(own_labels if y is None else y), "y")}
+    if isinstance(groups, str):
+        raise AvidityError("groups is one text. Give a list with each image's patient, plate or video.")
     if groups is not None:
         columns[GROUPS] = [str(group) for group in as_array(groups).tolist()]
     for name, column in columns.items():
         if len(column) != len(images):
             raise AvidityError(f"X has {len(images)} images but {name} has {len(column)} entries. Give one an image.")
-    part = LabelledImages(images, columns.pop("y"), paths=[images.name(row) for row in range(len(images))])
-    return InMemory(replace(part, columns=columns))
+    return InMemory(LabelledImages(images, columns.pop("y"), columns=columns))
 
 
 def as_inputs(X: Any, canvas: Canvas) -> list[Images]:

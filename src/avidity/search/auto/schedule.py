@@ -59,7 +59,7 @@ class Schedule:
 
     def next_probe(self, lineage: Lineage) -> Order | None:
         step = self._succession.probe(lineage)
-        return step and self._job(lineage, step, Allowance(self._plan.probe_steps, "steps"))
+        return self._job(lineage, step, Allowance(self._plan.probe_steps, "steps")) if step else None
 
     def _share(self, left: float, running: Sequence[Order]) -> float:
         """What one worker still has to spend."""

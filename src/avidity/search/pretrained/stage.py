@@ -182,7 +182,10 @@ class TrunkStage:
                     raise
                 self._observer.note(f"Going on without {rung.backbone}. {error}")
         features = self._features.get(rung)
-        return features if features and self._trials.limits.allow(features.architecture(features.trunk.taps)) else None
+        if features and not self._trials.limits.allow(features.architecture(features.trunk.taps)):
+            self._observer.note(f"Going on without {rung.backbone} at {rung.side} pixels: it is beyond the limits.")
+            del self._features[rung]
+        return self._features.get(rung)
 
     def _fetched(self, rung: Rung) -> Path | None:
         try:
