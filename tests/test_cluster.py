@@ -160,7 +160,8 @@ def test_an_own_cluster_is_private_survives_a_lost_worker_and_dies_with_its_driv
     with subprocess.Popen(
         [sys.executable, "-c", WATCHED, "fit", data, "--out", run, *options], stdout=subprocess.PIPE
     ) as driver:
-        wait_until(len)
+        # By then both workers hold candidates that go by the clock. A probe goes by steps, and would be run again.
+        wait_until(lambda journal: sum(line["origin"] == "probe" for line in journal) == 2)
         workers = psutil.Process(driver.pid).children(recursive=True)
         sockets = [one for process in (psutil.Process(driver.pid), *workers) for one in process.net_connections()]
         assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
