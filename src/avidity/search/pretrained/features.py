@@ -52,10 +52,6 @@ class Features:
     def rows(self) -> Indices:
         return self._order[: sum(map(len, self._found))]
 
-    @property
-    def is_complete(self) -> bool:
-        return len(self.rows) == len(self._order)
-
     def architecture(self, taps: tuple[Tap, ...]) -> Transfer:
         """With the whole trunk's cost, and the head's."""
         classes = len(self._trials.data.classes)
