@@ -135,3 +135,10 @@ def test_always_naming_the_common_class_is_chance_level_however_accurate():
     labels = np.repeat([0, 1], [950, 50])
     assert Estimate.of(labels * 0, labels).at_chance
     assert not Estimate.of(labels * (np.arange(1000) % 4 == 0), labels).at_chance
+
+
+def test_a_cross_validated_figure_needs_a_wider_margin_over_chance():
+    labels = np.arange(100) % 2
+    predicted = np.where(np.arange(100) < 62, labels, 1 - labels)
+    assert not Estimate.of(predicted, labels).at_chance
+    assert Estimate.of(predicted, labels, is_cross_validated=True).at_chance

@@ -18,7 +18,7 @@ class Estimate:
     images: int
 
     @classmethod
-    def of(cls, predicted: Indices, labels: Indices) -> "Estimate":
+    def of(cls, predicted: Indices, labels: Indices, *, is_cross_validated: bool = False) -> "Estimate":
         from scipy.stats import binomtest  # Slow to import, and `predict` does not need it.
 
         right, (present, counts, recall) = int((predicted == labels).sum()), recalls(predicted, labels)
@@ -26,6 +26,8 @@ class Estimate:
         # Answers that ignore the images recall each class as often as they name it, whatever the classes' sizes.
         named = np.bincount(predicted, minlength=present.max() + 1)[present] / len(labels)
         beyond_guessing, noise = (recall - named).sum(), (named * (1 - named) / counts).sum() ** 0.5
+        # Where two images each trained the other's judge, a chance likeness between them counts twice.
+        noise *= 2**0.5 if is_cross_validated else 1
         at_chance = bool(len(present) > 1 and beyond_guessing <= 2 * noise)
         return cls(right / len(labels), (float(low), float(high)), float(recall.mean()), at_chance, len(labels))
 

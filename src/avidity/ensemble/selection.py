@@ -106,9 +106,8 @@ def choose(ballots: Sequence[Ballot], labels: Indices, objective: Objective) -> 
     shared = np.all([np.isin(widest.rows, one.rows) for one in families], axis=0)
     blend = panel.on(shared) if shared.sum() >= _ENOUGH_TO_CALIBRATE else panel
     predicted = objective.calibrate(fair_vote, panel.labels).apply(fair_vote).argmax(1)
-    return Verdict(families, objective.calibrate(blend.vote(counts), blend.labels)), Estimate.of(
-        predicted, panel.labels
-    )
+    estimate = Estimate.of(predicted, panel.labels, is_cross_validated=2 * len(widest.rows) > len(labels))
+    return Verdict(families, objective.calibrate(blend.vote(counts), blend.labels)), estimate
 
 
 def _family(ballots: Sequence[Ballot], labels: Indices, objective: Objective) -> Family:

@@ -50,8 +50,11 @@ class Heads:
         for part in (part for part in self._sums if part >= 0):
             weight, bias = _discriminant(total - self._sums[part].of(columns), shrinkage)
             logits[self._parts == part] = F.linear(self._features[self._parts == part][:, columns], weight, bias)
-        scale = _LOGIT_SPREAD / max(float(logits[self.held_out].std(1).mean()), 1e-6)
-        return (logits[self.held_out] * scale + self._log_priors).softmax(1), scale
+        return self._softened(logits[self.held_out])
+
+    def blend(self, probabilities: Tensor) -> Tensor:
+        """Of several heads' stacked probabilities, those of their mean discriminant."""
+        return self._softened(probabilities.clamp(min=1e-30).log().mean(0) - self._log_priors)[0]
 
     def fit(self, columns: Tensor, shrinkage: float, scale: float, without: int | None) -> dict[str, Tensor]:
         """On all images but those of one part, as a TransferNetwork's tensors."""
@@ -63,6 +66,10 @@ class Heads:
             "classifier.weight": weight * scale,
             "classifier.bias": bias * scale + self._log_priors,
         }
+
+    def _softened(self, logits: Tensor) -> tuple[Tensor, float]:
+        scale = _LOGIT_SPREAD / max(float(logits.std(1).mean()), 1e-6)
+        return (logits * scale + self._log_priors).softmax(1), scale
 
 
 def _discriminant(sums: _Sums, shrinkage: float) -> tuple[Tensor, Tensor]:

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from avidity.data.training_set import Split
-from avidity.ensemble.calibration import Numbers, Probabilities
+from avidity.ensemble.calibration import Numbers, Probabilities, standard_error
 from avidity.nets.transfer import measured_cost
 from avidity.search.candidate import Candidate, Origin
 from avidity.search.order import Order
@@ -26,6 +26,8 @@ from avidity.workers.job import Job, Outcome
 
 _PARTS, _POPULATION, _RATE, _DRAWS = 5, 3, 0.3, 50
 _FOUNDERS = (("token 3", "mean 3"), ("mean 1", "mean 2", "token 3"), ("token 3",), ("mean 2",))
+_LEAD_BEYOND_LUCK = 4.0
+"""In standard errors. Each image also trains the heads that answer the others, so luck goes further than usual."""
 
 
 @dataclass(frozen=True)
@@ -37,7 +39,7 @@ class _Head:
     losses: Numbers
     scale: float
     """Of its discriminant."""
-    line: Candidate | None = None
+    line: Candidate
 
 
 class HeadSearch:
@@ -52,6 +54,7 @@ class HeadSearch:
         labels, parts = torch.from_numpy(data.labels[rows]), torch.from_numpy(self._parts)
         self._heads = Heads(features.values()[order], labels, parts, log_priors)
         self._tried: dict[tuple[tuple[Tap, ...], float], _Head] = {}
+        self._founders: list[tuple[tuple[Tap, ...], float]] = []
 
     @property
     def can_score(self) -> bool:
@@ -60,7 +63,9 @@ class HeadSearch:
     def evolve(self, most: int, seconds: float, start: TrunkGenome | None) -> None:
         rng, deadline, rung = self._trials.rng("heads"), time.monotonic() + seconds, self._features.rung
         genomes = [replace(start, backbone=rung.backbone, side=rung.side)] if start else []
-        for genome in genomes + [self._founder(taps, rng) for taps in _FOUNDERS]:
+        founders = [self._founder(taps, rng) for taps in _FOUNDERS]
+        self._founders = list(dict.fromkeys(map(self._design, founders)))
+        for genome in genomes + founders:
             if self._is_new(genome) and (not self._tried or time.monotonic() < deadline):
                 self._score(genome, "founder", 0, None)
         for generation in range(1, most):
@@ -74,7 +79,9 @@ class HeadSearch:
     def deliver(self, origin: Origin) -> Candidate:
         """The best head, fitted on all images. A probe, which is of a sample, keeps no weights."""
         best, features, trials = self._ranked()[0], self._features, self._trials
-        order = self._order(best.genome, origin, 1 + max(self._generations()), best.line)
+        order = self._order(
+            best.genome, origin, 1 + max(one.line.generation for one in self._tried.values()), best.line
+        )
         weights: dict[str, Tensor] = {}
         if origin != "probe":
             architecture, weights = self.network(without=0 if trials.data.has_validation_part else None)
@@ -98,19 +105,23 @@ class HeadSearch:
         return replace(self._features.architecture(best.taps), cost=cost), weights
 
     def _fair_votes(self) -> Probabilities:
-        """The best of many heads is partly the luckiest, so each fifth is answered by the best on the others."""
-        heads, fifths = list(self._tried.values()), self._trials.data.groups[self._split.scoring] % _PARTS
-        votes = heads[0].votes.copy()
-        for fifth in np.unique(fifths):
-            chosen = heads[int(np.argmin([head.losses[fifths != fifth].sum() for head in heads]))]
-            votes[fifths == fifth] = chosen.votes[fifths == fifth]
-        return votes
+        """The best of many heads is partly the luckiest. Unless its lead is clear, the founders speak for it."""
+        best, founders = self._ranked()[0], [self._tried[one].votes for one in self._founders if one in self._tried]
+        if not founders:
+            return best.votes
+        unchosen = self._heads.blend(torch.from_numpy(np.stack(founders))).numpy()
+        lead = self._losses(unchosen) - best.losses
+        return unchosen if 0 < lead.mean() <= _LEAD_BEYOND_LUCK * standard_error(lead) else best.votes
+
+    def _losses(self, votes: Probabilities) -> Numbers:
+        objective = self._trials.objective
+        return objective.losses(votes, self._labels, objective.calibrate(votes, self._labels))
 
     def _score(self, genome: TrunkGenome, origin: Origin, generation: int, parent: Candidate | None) -> None:
         trials, (taps, shrinkage) = self._trials, self._design(genome)
         probabilities, scale = self._heads.cross_validate(self._columns(taps), shrinkage)
         votes = probabilities.nan_to_num(1 / probabilities.shape[1]).numpy()
-        losses = trials.objective.losses(votes, self._labels, trials.objective.calibrate(votes, self._labels))
+        losses = self._losses(votes)
         line = trials.draft(self._order(genome, origin, generation, parent))
         accuracy = float((votes.argmax(1) == self._labels).mean())
         line = trials.append(replace(line, score=trials.objective.score_of(losses), accuracy=accuracy, inherited=1.0))
@@ -140,6 +151,3 @@ class HeadSearch:
 
     def _ranked(self) -> list[_Head]:
         return sorted(self._tried.values(), key=lambda head: head.losses.mean())
-
-    def _generations(self) -> list[int]:
-        return [head.line.generation for head in self._tried.values() if head.line]
