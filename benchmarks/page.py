@@ -58,10 +58,16 @@ class Figures:
     def ablation(self) -> str:
         rows = []
         for variant, name in ABLATIONS.items():
-            runs = [self.ours(task, 120, variant) for task in SMALL_TASKS]
+            runs = [self.ablated(task, variant) for task in SMALL_TASKS]
             mean = f"{100 - 100 * np.mean(list(map(error, runs))):.1f}" if all(runs) else ""
             rows.append([name, *map(accuracy, runs), mean])
         return markdown(["", *SMALL_TASKS, "Mean"], *rows)
+
+    def ablated(self, task: str, variant: str) -> list[Result]:
+        """Where the plan does not search, the variants that differ only in their search are the default."""
+        default = self.ours(task, 120)
+        is_same = variant in ("random", "no-search") and not any(run["generations"] for run in default)
+        return default if is_same else self.ours(task, 120, variant)
 
     def against_rivals(self) -> str:
         rows, ratios = [], []

@@ -12,6 +12,7 @@ from avidity.ensemble.model import load_ensemble
 from avidity.errors import AvidityError
 from avidity.nets.folding import fold_normalisation
 from avidity.runs.folder import RunFolder
+from avidity.search.auto import recipes
 
 KINDS = {
     "auto": {
@@ -19,6 +20,7 @@ KINDS = {
         "augmentation": {"turn": True},
         "ensemble": {"max_members": 2},
     },
+    "poses": {"augmentation": {"mirror": True}},
     "tiles": {"data": {"max_side": 8}, "steps": 300, "training": {"batch_size": 4}},
     "simple": {"strategy": "immunes", "immunes": {"stem_width": 4}},
     "block": {"strategy": "immunes", "immunes": {"stem_width": 4, "space": "block"}},
@@ -28,7 +30,10 @@ KINDS = {
 
 
 @pytest.mark.parametrize("kind", KINDS)
-def test_both_formats_agree_with_python_at_any_size(tmp_path, trunk_file, kind):
+def test_both_formats_agree_with_python_at_any_size(tmp_path, trunk_file, monkeypatch, kind):
+    if kind == "poses":
+        monkeypatch.setattr(recipes, "_REPETITION_FOR_POSES", 0)
+        monkeypatch.setattr(recipes, "_STEPS_FOR_POSES", 0)
     images, labels = stripes(30, size=(64, 64) if kind == "tiles" else (12, 12))
     if kind == "tiles":
         shifts = np.random.default_rng(0).integers(4, size=(30, 2))
@@ -38,6 +43,7 @@ def test_both_formats_agree_with_python_at_any_size(tmp_path, trunk_file, kind):
     run_fit(save_npz(tmp_path / "data.npz", x_train=images, y_train=labels), tmp_path / "run", **settings)
     ensemble = load_ensemble(RunFolder.open(tmp_path / "run"))
     assert ensemble.record.has_tiles == (kind == "tiles")
+    assert kind != "poses" or ensemble.record.members[0].architecture.poses == 4
     for name in ("model.onnx", "model.pt2"):
         exporting.export(ensemble, tmp_path / name)
     session, metadata = onnxruntime.InferenceSession(tmp_path / "model.onnx"), {"classes": ""}

@@ -21,7 +21,7 @@ from avidity.ensemble.calibration import Probabilities, expected_calibration_err
 from avidity.ensemble.estimate import Estimate, recalls
 from avidity.ensemble.model import Ensemble, EnsembleRecord, load_ensemble
 from avidity.errors import AvidityError
-from avidity.nets.build import cost_of
+from avidity.nets.build import cost_of, passes_of
 from avidity.runs.folder import DATA, RunFolder
 from avidity.settings import DataSettings
 from avidity.training.device import choose_hardware
@@ -174,8 +174,7 @@ def _poll(ensemble: Ensemble, part: Images, dtype: torch.dtype) -> Iterator[tupl
     """The members' votes, on the CPU."""
     record, device = ensemble.record, next(ensemble.parameters()).device
     activations = max(
-        cost_of(one.architecture).activations * len(one.views) * max(one.architecture.input.tiles, 1)
-        for one in record.members
+        cost_of(one.architecture).activations * len(one.views) * passes_of(one.architecture) for one in record.members
     )
     size = max(_FEWEST_IN_A_BATCH, _ACTIVATIONS_PER_BATCH[device.type] // activations)
     if isinstance(part, ArrayImages):

@@ -28,7 +28,7 @@ tasks = st.builds(Task, st.builds(Shape, st.integers(1, 9), st.integers(1, 40), 
 
 def evolve(task, seed, moves):
     rng = Random(seed)
-    genome = founder(Size(16, 8), task, rng)
+    genome = founder(Size(16, 8), task, rng, posed=bool(seed % 2))
     for move in moves:
         genome = mutate(genome, 1.0, rng) if move is mutate else move(genome, rng)
     return genome
@@ -58,7 +58,7 @@ def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, move
     cost = design.architecture.cost()
     assert logits.shape == (1, task.classes)
     assert logits.isfinite().all()
-    assert cost.multiply_adds == counter.get_total_flops() // 2
+    assert design.architecture.poses * cost.multiply_adds == counter.get_total_flops() // 2
     assert cost.parameters == sum(parameter.numel() for parameter in network.parameters())
 
 

@@ -51,6 +51,14 @@ def test_candidates_of_the_search_are_members_beside_some_that_trained_on_all_im
     assert {one.is_from_search for one in members} == {one.fold is None for one in members} == {True, False}
 
 
+def test_networks_on_all_images_go_on_from_each_other_and_a_scored_forebear_speaks_for_them(run):
+    journal, members = journal_of(run), load_ensemble(RunFolder.open(run)).record.members
+    refits = [one for one in members if journal[one.candidate].fold is None]
+    assert any(journal[journal[one.candidate].parent].fold is None for one in refits)
+    assert all(journal[one.witness].scored_images for one in refits)
+    assert all(journal[one.witness].lineage == journal[one.candidate].lineage for one in refits)
+
+
 def test_the_survivors_keep_their_weights(run):
     population = RunFolder.open(run).read_record(SEARCH_STATE, SearchState).population
     assert population and set(population) <= {int(path.stem) for path in run.glob("weights/*")}

@@ -4,7 +4,9 @@ import pytest
 from made import read, save_npz, stripes
 
 from avidity.search.auto.plan import make_plan
+from avidity.search.sizing import task_of
 from avidity.settings import Settings
+from avidity.spaces.macro import decode
 from avidity.training.budget import Budget
 from avidity.training.device import choose_hardware
 from avidity.workers.local import LocalWorker
@@ -31,6 +33,13 @@ def test_more_budget_buys_larger_networks_a_search_and_more_members(worker):
     short, long = plan(worker, 300), plan(worker, 30_000)
     assert long.work > 10 * short.work
     assert long.searches and long.turns > 3
+
+
+def test_with_many_epochs_lineages_with_poses_alternate_with_plain_ones(worker):
+    def poses(steps):
+        return [decode(one, task_of(worker.data)).architecture.poses for one in plan(worker, steps).founders]
+
+    assert (poses(300), poses(30_000)) == ([1], [4, 1])
 
 
 def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):

@@ -31,6 +31,11 @@ def build_network(architecture: Architecture) -> Network:
             return TransferNetwork(architecture)
 
 
+def passes_of(architecture: Architecture) -> int:
+    """How many times it runs to predict one view of an image."""
+    return max(architecture.input.tiles, 1) * (architecture.poses if isinstance(architecture, Chain) else 1)
+
+
 def cost_of(architecture: Architecture) -> Cost:
     """Allocates no weights."""
     match architecture:

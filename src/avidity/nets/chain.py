@@ -8,6 +8,7 @@ from torch import Tensor, nn
 
 from avidity.nets.attention import EfficientChannelAttention, SqueezeAndExcitation
 from avidity.nets.depthwise import DepthwiseConv2d
+from avidity.nets.poses import in_every_pose, in_one_pose_each
 from avidity.spaces.chain import Block, Chain, Stem
 
 
@@ -44,9 +45,14 @@ class ChainNetwork(nn.Module):
         self.blocks = nn.ModuleDict({block.name: _branch(block) for block in architecture.blocks})
         self.pool = (nn.MaxPool2d if architecture.pooling == "max" else nn.AvgPool2d)((last.height, last.width))
         self.dropout = nn.Dropout(architecture.dropout)
-        self.classifier = nn.Linear(last.channels, architecture.classes)
+        self.classifier = nn.Linear(last.channels, architecture.classes * architecture.poses)
 
     def forward(self, images: Tensor) -> Tensor:
+        if (poses := self.architecture.poses) == 1:
+            return self._logits(images)
+        return (in_one_pose_each if self.training else in_every_pose)(self._logits, images, poses)
+
+    def _logits(self, images: Tensor) -> Tensor:
         maps = [self.stem(images)]
         for block, branch in zip(self.architecture.blocks, self.blocks.values(), strict=True):
             output = branch(maps[-1])

@@ -13,7 +13,7 @@ from avidity.data.training_set import DataRecord
 from avidity.ensemble.calibration import expected_calibration_error
 from avidity.ensemble.model import EnsembleRecord, MemberRecord
 from avidity.ensemble.out_of_fold import OutOfFold, image_names, out_of_fold
-from avidity.nets.build import cost_of
+from avidity.nets.build import cost_of, passes_of
 from avidity.report import charts
 from avidity.report.outlook import outlook
 from avidity.report.thumbnails import MISTAKES, SAMPLES, as_url, read_thumbnails
@@ -101,6 +101,7 @@ def _drawings(members: list[MemberRecord]) -> list[dict[str, Any]]:
                 "input": resolution_of(vars(architecture.input)),
                 "layers": list(zip(layers, shapes, strict=True)),
                 "cost": cost_of(architecture),
+                "passes": passes_of(architecture),
             }
         )
     return drawings

@@ -75,7 +75,7 @@ def sound(finalists: Sequence[Candidate]) -> list[Candidate]:
 
 
 def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> tuple[Choice, Estimate | None]:
-    """By held-out predictions: their own or, if they trained on all images, their parents'.
+    """By held-out predictions: their own or, if they trained on all images, their nearest forebears'.
 
     Where there are none, by how long each trained.
     """
@@ -138,7 +138,7 @@ def witness_of(trials: Trials, candidate: Candidate) -> Candidate | None:
     if candidate.scored_images:
         return candidate
     parent = None if candidate.parent is None or candidate.lineage is None else trials.candidates[candidate.parent]
-    return parent if parent and parent.scored_images else None
+    return parent and witness_of(trials, parent)
 
 
 def family_of(candidate: Candidate) -> str:

@@ -64,6 +64,8 @@ class Chain:
     pooling: Literal["max", "mean"]
     dropout: float
     classes: int
+    poses: int = 1
+    """Equal turns of a full circle. It learns each class in each pose as a class of its own, and predicts from all."""
     kind: Literal["chain"] = "chain"
 
     def shapes(self) -> list[Shape]:
@@ -74,9 +76,10 @@ class Chain:
         return shapes
 
     def cost(self) -> Cost:
-        shapes = self.shapes()
-        head = shapes[-1].channels * self.classes
-        parameters = head + self.classes
+        """Of one pose."""
+        shapes, outputs = self.shapes(), self.classes * self.poses
+        head = shapes[-1].channels * outputs
+        parameters = head + outputs
         multiply_adds = head + shapes[0].elements * self.input.channels * 4
         activations = shapes[0].elements
         for block, shape in zip(self.blocks, shapes, strict=False):

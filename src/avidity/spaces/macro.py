@@ -34,6 +34,7 @@ RECIPE: Choices = {
     "cutout": (0.0, 0.25, 0.4, 0.55),
     "label_smoothing": (0.0, 0.1, 0.2, 0.3),
     "dropout": (0.0, 0.1, 0.25),
+    "posed": (False, True),
 }
 
 _MOST_DOUBLINGS = 3
@@ -64,7 +65,7 @@ class Design:
 
 def decode(genome: Genome, task: Task) -> Design:
     frame, recipe = express(genome.frame, FRAME), express(genome.recipe, RECIPE)
-    dropout, label_smoothing = recipe.pop("dropout"), recipe.pop("label_smoothing")
+    dropout, label_smoothing, is_posed = map(recipe.pop, ("dropout", "label_smoothing", "posed"))
     image = task.image.shrunk_to(frame["resolution"])
     if frame["source"] == "tiles" and task.tiles:
         image = replace(task.tiles.shrunk_to(frame["resolution"]), tiles=task.tiles.tiles)
@@ -74,7 +75,9 @@ def decode(genome: Genome, task: Task) -> Design:
     if stem.output(image).can_stride:
         stem = replace(stem, stride=frame["stem_stride"])
     blocks = _decode_layers(genome.layers, stem.output(image), frame["width"])
-    architecture = Chain(image, stem, blocks, frame["pooling"], dropout, task.classes)
+    # Two flips make a half turn, which then cannot be told from none.
+    poses = (4 if image.is_square else 2) if is_posed and len(VIEWS[recipe["symmetry"]]) <= 2 else 1
+    architecture = Chain(image, stem, blocks, frame["pooling"], dropout, task.classes, poses)
     return Design(architecture, Augmentation(**recipe), label_smoothing)
 
 

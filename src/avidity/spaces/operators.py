@@ -13,8 +13,8 @@ _STRONGEST_MUTATION = 0.7
 """In bins of a gene."""
 _LAYER_CAUTION = 0.25
 """Layers have many genes, and a change to a sound founder's seldom helps."""
-_FIXED = ("symmetry", "source")
-"""The probes decide these."""
+_FIXED = ("symmetry", "source", "posed")
+"""The probes and the plan decide these."""
 _LAST_MAP_SIDE = 4.5
 
 
@@ -50,12 +50,12 @@ def founder(size: Size, task: Task, rng: Random, source: str = "shrunk", **recip
 
 
 def newcomer(peer: Genome, rng: Random) -> Genome:
-    """Random layers and recipe, with the peer's depth, scale and symmetry."""
-    frame = express(peer.frame, FRAME)
+    """Random layers and recipe, with the peer's depth, scale, symmetry and poses."""
+    frame, recipe = express(peer.frame, FRAME), express(peer.recipe, RECIPE)
     return Genome(
         draw(FRAME, rng, resolution=frame["resolution"], width=frame["width"], source=frame["source"]),
         tuple(Layer(key, draw(LAYER, rng)) for key in range(len(peer.layers))),
-        draw(RECIPE, rng, symmetry=express(peer.recipe, RECIPE)["symmetry"]),
+        draw(RECIPE, rng, symmetry=recipe["symmetry"], posed=recipe["posed"]),
     )
 
 

@@ -89,4 +89,5 @@ def batch_loss(
     with torch.no_grad(), hardware.autocast():
         seen = (resize(batch, one.architecture.input.height, one.architecture.input.width) for one in teachers)
         votes = [vote(one, own.to(hardware.dtype), ["plain"]) for one, own in zip(teachers, seen, strict=True)]
-    return loss.lerp(F.cross_entropy(logits, torch.stack(votes).mean(0)), _TEACHERS_SHARE)
+    # A student with poses has more outputs, of which the classes come first.
+    return loss.lerp(F.cross_entropy(logits[:, : votes[0].shape[1]], torch.stack(votes).mean(0)), _TEACHERS_SHARE)

@@ -12,7 +12,7 @@ from torch import Tensor, nn
 
 from avidity.data.training_set import TrainingSet
 from avidity.errors import AvidityError
-from avidity.nets.build import Architecture, Network, build_network, cost_of
+from avidity.nets.build import Architecture, Network, build_network, cost_of, passes_of
 from avidity.nets.chain import ChainNetwork
 from avidity.nets.folding import fold_normalisation
 from avidity.nets.inheritance import inherit
@@ -140,7 +140,7 @@ class LocalWorker:
             stopper = EarlyStopping(network, job.early_stopping, partial(self._predict, job, network, "plain"), labels)
         ready, self.unfinished = time.monotonic(), lambda: (job, network)
         if allowance.unit == "seconds":
-            passes = len(job.split.scoring) * len(job.views) * max(job.architecture.input.tiles, 1)
+            passes = len(job.split.scoring) * len(job.views) * passes_of(job.architecture)
             scoring_steps = _PREDICTION_TO_TRAINING * passes / job.recipe.batch_size
             allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
         teachers = [self._teacher(*teacher) for teacher in job.teachers]

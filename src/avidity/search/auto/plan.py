@@ -12,7 +12,7 @@ from random import Random
 import numpy as np
 
 from avidity.errors import AvidityError
-from avidity.search.auto.recipes import founding_recipe
+from avidity.search.auto.recipes import founding_recipes
 from avidity.search.auto.symmetry import known_flips
 from avidity.search.limits import Limits
 from avidity.search.pretrained.backbones import BUILT_IN, Ladder, ladder_of
@@ -40,13 +40,13 @@ _SIZES = (
     *(Size(32, 64), Size(32, 64, 1), Size(32, 96, 1), Size(32, 128, 1), Size(64, 64, 1), Size(64, 96, 1)),
 )
 _SMALLEST_FOR_TRUNKS, _LEAST_FOR_TRUNKS = 20, {"seconds": 15, "steps": 1000}
-_WIDE_GAP, _PLENTY_OF_EPOCHS = 2.2, 120
+_WIDE_GAP, _PLENTY_OF_EPOCHS = 2.2, 30
 _TYPICAL = Augmentation("mirror", shift=0.1)
 _TURN_STEPS, _AMPLE_TURNS, _LINEAGE_TURNS = 250, 12, 6
 _EPOCHS_TO_PROBE, _PROBE_SHARE, _PROBE_STEPS = 5, 0.06, 60
-_REFIT_SHARE, _FEWEST_TAIL_STEPS = 0.3, 8
+_REFIT_SHARE, _FEWEST_TAIL_STEPS = 0.45, 8
 _MOMENTUM, _ADAM_RATE = 0.7, 0.02
-_RATE_BY_EPOCHS = (15, 45), (0.85, 1.2)
+_RATE_BY_EPOCHS, _RATE_WITH_POSES = ((15, 45), (0.85, 1.2)), 0.55
 
 
 @dataclass(frozen=True)
@@ -60,7 +60,8 @@ class Plan:
     epochs: float
     """What the whole budget would buy the founder, on one worker."""
     batch_size: int
-    learning_rate: float
+    learning_rates: tuple[float, float]
+    """Without poses, and with them."""
     probe_steps: int
     """For the first candidate, which shows which flips keep the label. 0 to skip it."""
     turn: float
@@ -79,7 +80,7 @@ class Plan:
     trunks: tuple[Ladder, ...]
 
     def recipe(self, design: Design) -> Recipe:
-        rates = self.learning_rate, _MOMENTUM, _ADAM_RATE
+        rates = self.learning_rates[design.architecture.poses > 1], _MOMENTUM, _ADAM_RATE
         return Recipe(self.batch_size, design.augmentation, design.label_smoothing, *rates)
 
 
@@ -131,21 +132,23 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
 
     # What suited another task's images may change these ones' labels, so flips are found afresh.
     lifetime = epochs / turns * (2 if search.inherit and turns > 1 else 1)
-    recipe = {"symmetry": "none"} | ({} if starts else founding_recipe(lifetime, images))
+    recipes = [{}] if starts else founding_recipes(epochs, total / price, lifetime, images)
     rate = float(np.interp(epochs / turns, *_RATE_BY_EPOCHS)) * muon_rate_for(images)
-    founders = tuple(with_recipe(one, rng, **recipe) for one in starts or [genome])
-    work = architecture.cost().work
+    founders = [with_recipe(one, rng, symmetry="none", **recipe) for one in starts or [genome] for recipe in recipes]
+    if len(recipes) > 1 and not limits.allow(decode(founders[0], task).architecture, VIEWS["mirror"]):
+        del founders[0]
+    work, asked_rate = architecture.cost().work, settings.training.learning_rate
     tiled = _tiled_founder(worker, limits, work, rng) if may_tile else None
     lineage_turns = max(_LINEAGE_TURNS, 2 * search.brood, turns if is_alone else 0)
     if starts and not searches:
         lineage_turns = max(turns * worker.slots // len(starts), 1)
     return Plan(
-        founders=founders,
+        founders=tuple(founders),
         work=work,
         step_price=price,
         epochs=epochs,
         batch_size=batch_size,
-        learning_rate=settings.training.learning_rate or rate,
+        learning_rates=(asked_rate or rate, asked_rate or _RATE_WITH_POSES * rate),
         probe_steps=int(probe / price),
         turn=max(total - probe, price) / turns,
         turns=turns,
@@ -154,7 +157,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
         ends_on_all_images=refits and turns * worker.slots == 1 and TAIL * total >= _FEWEST_TAIL_STEPS * price,
         delivers_one=is_alone,
         searches=searches,
-        tiled_founder=tiled and with_recipe(tiled, rng, **recipe),
+        tiled_founder=tiled and with_recipe(tiled, rng, symmetry="none", **recipes[-1]),
         tile_price=tile_price,
         trunks=trunks,
     )

@@ -17,9 +17,20 @@ _BY_REPETITION: tuple[tuple[float, dict[str, Any]], ...] = (
     (35, {"mixing": 0.25, "rotation": 15.0}),
     (70, {"mixing": 0.5, "zoom": 0.35}),
 )
+_REPETITION_FOR_POSES, _STEPS_FOR_POSES = 25, 1000
+"""Over the whole budget. With less, learning every pose costs more than it teaches."""
 
 
-def founding_recipe(epochs: float, images: int) -> dict[str, Any]:
+def founding_recipes(total_epochs: float, total_steps: float, epochs: float, images: int) -> list[dict[str, Any]]:
+    """Lineages take them in turn: networks with and without poses err differently, and so vote well together."""
+    plain = _founding_recipe(epochs, images)
+    if repetition_of(total_epochs, images) < _REPETITION_FOR_POSES or total_steps < _STEPS_FOR_POSES:
+        return [plain]
+    # Poses regularise too.
+    return [_founding_recipe(epochs / 2, images) | {"posed": True, "dropout": 0.0}, plain]
+
+
+def _founding_recipe(epochs: float, images: int) -> dict[str, Any]:
     """More regularised the more often a network will see each image, and the fewer images there are."""
     recipe, repetition = augmentation_for(epochs, images), repetition_of(epochs, images)
     for least, traits in _BY_REPETITION:

@@ -44,7 +44,9 @@ class Succession:
         if tried > 1 or (tried and not (known and self._may_try_tiles(known[0], lineage))):
             return None
         genome = plan.tiled_founder if tried and plan.tiled_founder else plan.founders[0]
-        genome = self._breeder.adapted(genome, self._trials.rng("probe"), symmetry=self.evidence.symmetry())
+        genome = self._breeder.adapted(
+            genome, self._trials.rng("probe"), symmetry=self.evidence.symmetry(), posed=False
+        )
         return Step("probe", genome, None, 0, inherits=False)
 
     def step(self, lineage: Lineage, own_turns: int, rng: Random) -> Step:
@@ -79,13 +81,13 @@ class Succession:
     def _founder(self, lineage: Lineage, lineages: Sequence[Lineage], rng: Random) -> Step:
         plan, trials = self._plan, self._trials
         origin: Origin = "founder" if plan.searches else "final"
+        genome, parent = plan.founders[lineage.number % len(plan.founders)], None
         if plan.searches and self._settings.search.method == "random":
-            return Step("newcomer", self._breeder.stranger(plan.founders[0], rng), None, 0, inherits=False)
-        earlier = [one for one in lineages if one.scored]
-        if plan.searches and earlier and lineage.number >= len(plan.founders):
+            return Step("newcomer", self._breeder.stranger(genome, rng), None, 0, inherits=False)
+        earlier = [one for one in lineages if one.scored and not (lineage.number - one.number) % len(plan.founders)]
+        if plan.searches and earlier:
             best = self.survivors(earlier[-1])[0]
             return Step(origin, genome_of(best), best, 0, inherits=False)
-        genome, parent = plan.founders[lineage.number % len(plan.founders)], None
         if probes := [one for one in self.evidence.from_scratch() if one.origin == "probe" and one.lineage == 0]:
             parent = self.evidence.ranked(probes[0], probes[1:2])[0]
             genome = plan.tiled_founder if parent.architecture.input.tiles and plan.tiled_founder else genome
@@ -103,8 +105,9 @@ class Succession:
         refits = len(lineage.trained) - len(lineage.scored)
         due = round(plan.refit_share * (len(lineage.trained) + own_turns) + 0.01)
         if refits or (plan.refit_share and own_turns <= due):
-            best = survivors[refits % len(survivors)]
-            step = Step("final", genome_of(best), best, lineage.scored[-1].generation + 1, search.inherit, False)
+            # Each survivor's line goes on from its last refit.
+            best = survivors[refits] if refits < len(survivors) else lineage.trained[-len(survivors)]
+            step = Step("final", genome_of(best), best, best.generation + 1, search.inherit, False)
             if not plan.delivers_one:
                 return step
             return replace(step, teachers=self._teachers(lineage, own_turns), turns=max(own_turns, 1))
@@ -125,7 +128,8 @@ class Succession:
     def _teachers(self, lineage: Lineage, turns: int) -> tuple[Candidate, ...]:
         """What would have been the ensemble teaches the one network that is delivered."""
         best = sorted(lineage.scored, key=lambda one: -one.score)[:_MOST_TEACHERS]
-        # They halve its speed, which pays only where more epochs alone would add little.
+        # They halve its speed, or worse with poses. That pays only where more epochs alone would add little.
         is_ample = turns * best[0].images_seen >= _EPOCHS_TO_DISTIL * len(self._trials.data.labels)
+        is_ample &= decode(genome_of(best[0]), self._task).architecture.poses == 1
         wanted = is_ample if self._settings.ensemble.distil is None else self._settings.ensemble.distil
         return tuple(best) if wanted and len(best) == _MOST_TEACHERS else ()

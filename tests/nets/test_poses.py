@@ -1,0 +1,38 @@
+from random import Random
+
+import pytest
+import torch
+
+from avidity.nets.poses import in_every_pose, in_one_pose_each
+from avidity.spaces.macro import decode
+from avidity.spaces.operators import Size, founder
+from avidity.spaces.shapes import Shape, Task
+
+IMAGES = torch.randn(3, 1, 4, 4, generator=torch.Generator().manual_seed(0))
+
+
+def recognising(poses):
+    """Logits with a 1 for the image that it sees, in the pose that it sees. Each image is a class."""
+    known = torch.cat([IMAGES.rot90(4 // poses * pose, (2, 3)) for pose in range(poses)]).flatten(1)
+    return lambda images: (images.flatten(1)[:, None] == known).all(2).float()
+
+
+@pytest.mark.parametrize("poses", [2, 4])
+@pytest.mark.parametrize("count", [1, 3, 9])
+def test_an_images_label_holds_whatever_pose_it_trains_in(poses, count):
+    labels = torch.arange(count) % 3
+    assert torch.equal(in_one_pose_each(recognising(poses), IMAGES[labels], poses), torch.eye(3 * poses)[labels])
+
+
+@pytest.mark.parametrize("poses", [2, 4])
+def test_a_prediction_hears_each_pose_on_the_image_in_that_pose(poses):
+    assert torch.equal(in_every_pose(recognising(poses), IMAGES, poses), torch.eye(3))
+
+
+@pytest.mark.parametrize(
+    ("width", "symmetry", "poses"), [(8, "none", 4), (8, "mirror", 4), (12, "upend", 2), (8, "flips", 1)]
+)
+def test_only_turns_that_fit_the_image_and_can_be_told_apart_are_poses(width, symmetry, poses):
+    task = Task(Shape(1, 8, width), 3)
+    genome = founder(Size(16, 8), task, Random(0), posed=True, symmetry=symmetry)
+    assert decode(genome, task).architecture.poses == poses
