@@ -89,6 +89,7 @@ class AugmentationSettings(_Section):
     colour: bool | None = None
     cutout: bool | None = None
     mixing: bool | None = None
+    poses: bool | None = None
 
     @model_validator(mode="after")
     def _turns_include_flips(self) -> Self:

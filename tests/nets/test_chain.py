@@ -28,7 +28,7 @@ tasks = st.builds(Task, st.builds(Shape, st.integers(1, 9), st.integers(1, 40), 
 
 def evolve(task, seed, moves):
     rng = Random(seed)
-    genome = founder(Size(16, 8), task, rng, posed=bool(seed % 2))
+    genome = founder(Size(16, 8), task, rng, poses=bool(seed % 2))
     for move in moves:
         genome = mutate(genome, 1.0, rng) if move is mutate else move(genome, rng)
     return genome

@@ -34,5 +34,5 @@ def test_a_prediction_hears_each_pose_on_the_image_in_that_pose(poses):
 )
 def test_only_turns_that_fit_the_image_and_can_be_told_apart_are_poses(width, symmetry, poses):
     task = Task(Shape(1, 8, width), 3)
-    genome = founder(Size(16, 8), task, Random(0), posed=True, symmetry=symmetry)
+    genome = founder(Size(16, 8), task, Random(0), poses=True, symmetry=symmetry)
     assert decode(genome, task).architecture.poses == poses

@@ -19,8 +19,8 @@ def worker(tmp_path_factory):
     return LocalWorker(data, choose_hardware("cpu", "auto"))
 
 
-def plan(worker, steps):
-    return make_plan(worker, Budget(steps, "steps", 0), Settings(pretrained=False), ())
+def plan(worker, steps, **settings):
+    return make_plan(worker, Budget(steps, "steps", 0), Settings(pretrained=False, **settings), ())
 
 
 def test_a_few_epochs_all_go_into_one_delivered_network(worker):
@@ -36,10 +36,18 @@ def test_more_budget_buys_larger_networks_a_search_and_more_members(worker):
 
 
 def test_with_many_epochs_lineages_with_poses_alternate_with_plain_ones(worker):
-    def poses(steps):
-        return [decode(one, task_of(worker.data)).architecture.poses for one in plan(worker, steps).founders]
+    def poses(steps, **settings):
+        founders = plan(worker, steps, **settings).founders
+        return [decode(one, task_of(worker.data)).architecture.poses for one in founders]
 
     assert (poses(300), poses(30_000)) == ([1], [4, 1])
+    assert poses(30_000, augmentation={"poses": False}) == poses(300_000, training={"batch_size": 2}) == [1]
+
+
+@pytest.mark.parametrize("clones", range(1, 6))
+def test_a_lineage_has_room_for_a_founder_and_a_whole_brood(worker, clones):
+    made = plan(worker, 30_000, search={"clones": clones})
+    assert made.lineage_turns - round(made.refit_share * made.lineage_turns + 0.01) >= 2 + clones
 
 
 def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):

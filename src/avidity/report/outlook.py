@@ -13,7 +13,7 @@ def outlook(summary: Summary, journal: Sequence[Candidate], weights: dict[int, f
     """A short answer, and the reason."""
     if (summary.expected_accuracy or 0) >= _NEARLY_PERFECT:
         return "Unlikely", "It makes next to no mistakes on the held-out images."
-    leader = journal[max(weights, key=lambda one: weights[one])]
+    leader = journal[max(weights, key=lambda one: (weights[one], one))]
     if isinstance(leader.architecture, Transfer):
         side = leader.architecture.side
         if side < 196:

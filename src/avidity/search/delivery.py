@@ -128,7 +128,7 @@ def by_priority(trials: Trials, weights: Mapping[int, float]) -> list[Candidate]
     def score(one: Candidate) -> float:
         return (witness_of(trials, one) or one).score
 
-    members = sorted((trials.candidates[one] for one in weights), key=lambda one: (weights[one.id], score(one)))
+    members = sorted((trials.candidates[one] for one in weights), key=lambda one: (weights[one.id], score(one), one.id))
     leaders = sorted({family_of(one): one for one in members}.values(), key=score, reverse=True)
     return leaders + [one for one in reversed(members) if one not in leaders]
 

@@ -34,7 +34,7 @@ RECIPE: Choices = {
     "cutout": (0.0, 0.25, 0.4, 0.55),
     "label_smoothing": (0.0, 0.1, 0.2, 0.3),
     "dropout": (0.0, 0.1, 0.25),
-    "posed": (False, True),
+    "poses": (False, True),
 }
 
 _MOST_DOUBLINGS = 3
@@ -65,7 +65,7 @@ class Design:
 
 def decode(genome: Genome, task: Task) -> Design:
     frame, recipe = express(genome.frame, FRAME), express(genome.recipe, RECIPE)
-    dropout, label_smoothing, is_posed = map(recipe.pop, ("dropout", "label_smoothing", "posed"))
+    dropout, label_smoothing, is_posed = map(recipe.pop, ("dropout", "label_smoothing", "poses"))
     image = task.image.shrunk_to(frame["resolution"])
     if frame["source"] == "tiles" and task.tiles:
         image = replace(task.tiles.shrunk_to(frame["resolution"]), tiles=task.tiles.tiles)

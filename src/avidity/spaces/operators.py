@@ -13,7 +13,7 @@ _STRONGEST_MUTATION = 0.7
 """In bins of a gene."""
 _LAYER_CAUTION = 0.25
 """Layers have many genes, and a change to a sound founder's seldom helps."""
-_FIXED = ("symmetry", "source", "posed")
+_FIXED = ("symmetry", "source", "poses")
 """The probes and the plan decide these."""
 _LAST_MAP_SIDE = 4.5
 
@@ -55,7 +55,7 @@ def newcomer(peer: Genome, rng: Random) -> Genome:
     return Genome(
         draw(FRAME, rng, resolution=frame["resolution"], width=frame["width"], source=frame["source"]),
         tuple(Layer(key, draw(LAYER, rng)) for key in range(len(peer.layers))),
-        draw(RECIPE, rng, symmetry=recipe["symmetry"], posed=recipe["posed"]),
+        draw(RECIPE, rng, symmetry=recipe["symmetry"], poses=recipe["poses"]),
     )
 
 

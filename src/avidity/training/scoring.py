@@ -20,7 +20,6 @@ def predict_rows(
         return torch.empty(0, 0)
     # Without gradients a larger batch fits. It keeps an accelerator busy, but would spill a CPU's cache.
     batch_size *= 1 if hardware.device.type == "cpu" else 8
-    batch_size = max(1, batch_size // images.shape[1]) if images.ndim == 5 else batch_size
     network.eval()
     with hardware.autocast():
         votes = [vote(network, images[batch].to(hardware.dtype), [view]) for batch in rows.split(batch_size)]

@@ -161,7 +161,8 @@ class LocalWorker:
 
     def _predict(self, job: Job, network: nn.Module, view: View) -> Tensor:
         images, rows = self.cache.at(job.architecture.input), self.on_device(job.split.scoring)
-        return predict_rows(network, images, rows, view, job.recipe.batch_size, self.hardware)
+        batch_size = max(1, job.recipe.batch_size // passes_of(job.architecture))
+        return predict_rows(network, images, rows, view, batch_size, self.hardware)
 
     def _build(self, architecture: Architecture, images: Tensor, rows: Tensor) -> Network:
         network = build_network(architecture).to(self.hardware.device)

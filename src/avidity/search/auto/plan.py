@@ -135,11 +135,17 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     recipes = [{}] if starts else founding_recipes(epochs, total / price, lifetime, images)
     rate = float(np.interp(epochs / turns, *_RATE_BY_EPOCHS)) * muon_rate_for(images)
     founders = [with_recipe(one, rng, symmetry="none", **recipe) for one in starts or [genome] for recipe in recipes]
-    if len(recipes) > 1 and not limits.allow(decode(founders[0], task).architecture, VIEWS["mirror"]):
-        del founders[0]
+    first = decode(founders[0], task).architecture
+    may_pose = settings.augmentation.poses is not False and batch_size >= first.poses
+    if len(recipes) > 1 and not (may_pose and limits.allow(first, VIEWS["mirror"])):
+        del founders[0], recipes[0]
+    elif starts:
+        # Without its flips it may have gained poses.
+        limits.require(first, "The first network")
     work, asked_rate = architecture.cost().work, settings.training.learning_rate
     tiled = _tiled_founder(worker, limits, work, rng) if may_tile else None
-    lineage_turns = max(_LINEAGE_TURNS, 2 * search.brood, turns if is_alone else 0)
+    for_one_brood = math.ceil((1 + search.brood) / (1 - _REFIT_SHARE))
+    lineage_turns = max(_LINEAGE_TURNS, for_one_brood, turns if is_alone else 0)
     if starts and not searches:
         lineage_turns = max(turns * worker.slots // len(starts), 1)
     return Plan(
@@ -157,7 +163,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
         ends_on_all_images=refits and turns * worker.slots == 1 and TAIL * total >= _FEWEST_TAIL_STEPS * price,
         delivers_one=is_alone,
         searches=searches,
-        tiled_founder=tiled and with_recipe(tiled, rng, symmetry="none", **recipes[-1]),
+        tiled_founder=tiled and with_recipe(tiled, rng, symmetry="none", **recipes[0] | {"poses": False}),
         tile_price=tile_price,
         trunks=trunks,
     )

@@ -27,7 +27,7 @@ def founding_recipes(total_epochs: float, total_steps: float, epochs: float, ima
     if repetition_of(total_epochs, images) < _REPETITION_FOR_POSES or total_steps < _STEPS_FOR_POSES:
         return [plain]
     # Poses regularise too.
-    return [_founding_recipe(epochs / 2, images) | {"posed": True, "dropout": 0.0}, plain]
+    return [_founding_recipe(epochs / 2, images) | {"poses": True, "dropout": 0.0}, plain]
 
 
 def _founding_recipe(epochs: float, images: int) -> dict[str, Any]:

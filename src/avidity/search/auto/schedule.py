@@ -103,7 +103,7 @@ class Schedule:
             views = VIEWS["dihedral" if design.architecture.input.is_square else "flips"]
         if design.architecture.poses > 1:
             # Of the other flips it could say nothing, having learned to tell turns apart.
-            views = tuple(dict.fromkeys((*voting, "mirrored")))
+            views = voting if len(voting) > 1 else VIEWS["mirror"]
         if step.origin != "probe" and not self._trials.limits.allow(design.architecture, voting):
             views = ("plain",)
         job = Job(design.architecture, replace(self._plan.recipe(design), span=span), split, allowance, views)

@@ -45,7 +45,7 @@ class Succession:
             return None
         genome = plan.tiled_founder if tried and plan.tiled_founder else plan.founders[0]
         genome = self._breeder.adapted(
-            genome, self._trials.rng("probe"), symmetry=self.evidence.symmetry(), posed=False
+            genome, self._trials.rng("probe"), symmetry=self.evidence.symmetry(), poses=False
         )
         return Step("probe", genome, None, 0, inherits=False)
 
@@ -132,4 +132,4 @@ class Succession:
         is_ample = turns * best[0].images_seen >= _EPOCHS_TO_DISTIL * len(self._trials.data.labels)
         is_ample &= decode(genome_of(best[0]), self._task).architecture.poses == 1
         wanted = is_ample if self._settings.ensemble.distil is None else self._settings.ensemble.distil
-        return tuple(best) if wanted and len(best) == _MOST_TEACHERS else ()
+        return tuple(best) if wanted and len(best) > 1 else ()
