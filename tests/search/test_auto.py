@@ -8,7 +8,7 @@ from avidity.ensemble.model import load_ensemble
 from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.inference import evaluate
 from avidity.runs.folder import SEARCH_STATE, RunFolder
-from avidity.search.auto import plan
+from avidity.search.auto import plan, recipes
 from avidity.search.candidate import Candidate
 from avidity.search.population import SearchState
 
@@ -107,3 +107,18 @@ def test_flips_are_used_only_where_they_keep_the_label(tmp_path, axis, symmetry)
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)
     run_fit(data, tmp_path / "run", steps=300, search={"share": 0})
     assert RunFolder.open(tmp_path / "run").journal()[-1]["recipe"]["augmentation"]["symmetry"] == symmetry
+
+
+def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(tmp_path, monkeypatch):
+    monkeypatch.setattr(plan, "_TURN_STEPS", 30)
+    monkeypatch.setattr(recipes, "_STEPS_FOR_POSES", 0)
+    images, labels = stripes(90, size=(8, 8))
+    data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)
+    flips = {"mirror": False, "upend": False, "turn": False}
+    run_fit(data, tmp_path / "run", steps=384, training={"batch_size": 48}, augmentation=flips)
+    journal, members = journal_of(tmp_path / "run"), load_ensemble(RunFolder.open(tmp_path / "run")).record.members
+    refits = [(one.architecture.poses, one.steps) for one in journal if one.fold is None]
+    assert refits == [(4, 96), (1, 32), (1, 32), (1, 32)]
+    weights = {one.candidate: one.weight for one in members}
+    long_run = next(one for one in members if journal[one.candidate].steps == 96)
+    assert long_run.weight == pytest.approx(12 * weights[long_run.witness])

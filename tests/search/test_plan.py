@@ -4,6 +4,7 @@ import pytest
 from made import read, save_npz, stripes
 
 from avidity.search.auto.plan import make_plan
+from avidity.search.auto.recipes import founding_recipes
 from avidity.search.sizing import task_of
 from avidity.settings import Settings
 from avidity.spaces.macro import decode
@@ -42,6 +43,10 @@ def test_with_many_epochs_lineages_with_poses_alternate_with_plain_ones(worker):
 
     assert (poses(300), poses(30_000)) == ([1], [4, 1])
     assert poses(30_000, augmentation={"poses": False}) == poses(300_000, training={"batch_size": 2}) == [1]
+
+
+def test_many_images_are_mixed_only_once_there_is_time_to_learn_them_by_heart():
+    assert [founding_recipes(epochs, 5000, epochs, 80_000)[0].get("mixing", 0) for epochs in (8, 30)] == [0, 0.5]
 
 
 @pytest.mark.parametrize("clones", range(1, 6))

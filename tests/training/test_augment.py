@@ -4,6 +4,9 @@ import torch.nn.functional as F
 
 from avidity.spaces.augmentation import Augmentation
 from avidity.training.augment import augment, mix
+from avidity.training.device import choose_hardware
+from avidity.training.recipe import Recipe
+from avidity.training.step import TrainingStep
 
 
 @pytest.fixture(autouse=True)
@@ -64,3 +67,16 @@ def test_a_change_of_colour_treats_all_pixels_alike(device):
 def test_cutout_erases_at_most_its_square(device):
     erased = (augment(torch.ones(100, 3, 20, 20, device=device), Augmentation(cutout=0.4)) == 0).sum((1, 2, 3))
     assert (erased.min() > 0, erased.max()) == (True, 3 * 8 * 8)
+
+
+def test_at_the_end_of_training_images_are_only_flipped(device):
+    images, labels = torch.randn(16, 3, 6, 6, device=device), torch.arange(16, device=device) % 2
+    network, seen = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 6), torch.nn.Flatten()).to(device), images.clone()
+    network.register_forward_pre_hook(lambda _, inputs: (seen.copy_(inputs[0]),))
+    strong = Augmentation("mirror", rotation=30, zoom=0.3, colour=0.4, warp=0.1, mixing=0.5)
+    step = TrainingStep(network, images, labels, Recipe(16, strong, calm_below=0.1), choose_hardware(device, "float32"))
+    changed = []
+    for rate_factor in (0.1, 1.0, 0.5, 0.09):
+        step(torch.arange(16, device=device), rate_factor)
+        changed.append(bool(torch.minimum((seen - images).abs(), (seen - images.flip(3)).abs()).max() > 1e-4))
+    assert changed == [True, True, True, False]

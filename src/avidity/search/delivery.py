@@ -20,8 +20,8 @@ from avidity.workers.local import TOO_LARGE
 
 _SECONDS_TO_CLOSE, _SECONDS_TO_LOAD_ONE_PARAMETER = 0.7, 2e-8
 _SECONDS_TO_JUDGE_ONE_PROBABILITY = 3e-7
-_REFIT_BONUS = 1.6
-"""For having trained longer, and on a fold more, than the network that speaks for it."""
+_REFIT_BONUS = 4
+"""For having trained longer, and on a fold more, than the network that speaks for it. A long turn gets more."""
 
 
 @dataclass(frozen=True)
@@ -94,13 +94,17 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
     temperatures: dict[int, float] = {}
     for family in verdict.families:
         own = {one: family.weights.get(witness.id, 0.0) for one, witness in witnesses.items()}
-        own = {one: weight * _REFIT_BONUS ** (witnesses[one].id != one) for one, weight in own.items() if weight}
+        own = {one: share * _bonus(trials.candidates[one], witnesses[one]) for one, share in own.items() if share}
         weights |= {one: family.share * weight / sum(own.values()) for one, weight in own.items()}
         temperatures |= dict.fromkeys(own, family.temperature)
     if len(weights) > most:
         kept = by_priority(trials, weights)[:most]
         return choose_among(trials, kept, most)
     return Choice(weights, verdict.calibration, temperatures), estimate
+
+
+def _bonus(member: Candidate, witness: Candidate) -> float:
+    return 1 if member.id == witness.id else _REFIT_BONUS * max(member.images_seen / witness.images_seen, 1)
 
 
 def within_limits(trials: Trials, delivery: Delivery) -> Delivery:

@@ -11,28 +11,31 @@ from avidity.spaces.augmentation import VIEWS, Augmentation
 _KNOTS, _TINT = 4, 0.3
 
 
-def augment(images: Tensor, augmentation: Augmentation) -> Tensor:
-    """Takes and gives normalised float32 images of (batch, bands, height, width)."""
+def augment(images: Tensor, augmentation: Augmentation, vigour: Tensor | float = 1.0) -> Tensor:
+    """Takes and gives normalised float32 images of (batch, bands, height, width).
+
+    A vigour of 0 leaves flips, Cutout and half the shift. As a tensor, it can change under a CUDA graph.
+    """
     moves = augmentation.shift, augmentation.rotation, augmentation.zoom, augmentation.warp
     if augmentation.symmetry != "none" or any(moves):
-        images = _move(images, augmentation)
+        images = _move(images, augmentation, vigour)
     if augmentation.colour:
-        images = _recolour(images, augmentation.colour)
+        images = _recolour(images, augmentation.colour * vigour)
     if augmentation.cutout:
         images = _cut_out(images, augmentation.cutout)
     return images
 
 
-def mix(images: Tensor, share: float) -> tuple[Tensor, Tensor | None]:
+def mix(images: Tensor, share: float, vigour: Tensor | float = 1.0) -> tuple[Tensor, Tensor | None]:
     """Blends some images with the one before them (Zhang et al., 2018). Also gives how much of each is its own."""
     if not share:
         return images, None
     is_mixed, amount = (1 + _uniform(2, images)[..., None]) / 2
-    own = 1 - (is_mixed < share) * amount / 2
+    own = 1 - (is_mixed < share * vigour) * amount / 2
     return images.roll(1, 0).lerp(images, own), own.flatten()
 
 
-def _recolour(images: Tensor, strength: float) -> Tensor:
+def _recolour(images: Tensor, strength: Tensor | float) -> Tensor:
     contrast, brightness, saturation = strength * _uniform(3, images)[..., None]
     if (bands := images.shape[1]) == 1:
         return torch.addcmul(brightness, images, 1 + contrast)
@@ -43,12 +46,12 @@ def _recolour(images: Tensor, strength: float) -> Tensor:
     return torch.baddbmm(brightness[:, 0] + tint, matrices, images.flatten(2)).view(images.shape)
 
 
-def _move(images: Tensor, augmentation: Augmentation) -> Tensor:
+def _move(images: Tensor, augmentation: Augmentation, vigour: Tensor | float) -> Tensor:
     """Flips, turns, scales, shifts and distorts in one resampling."""
     height, width = images.shape[2:]
     mirror, upend, transpose, angle, zoom, bend, across, down = _uniform(8, images)
     # Half of the images are only flipped and shifted, so the network also sees pixels as sharp as it will later.
-    bend = bend > 0
+    bend, reach = (bend > 0) * vigour, (1 + vigour) / 2
     angle, scale = angle * bend * math.radians(augmentation.rotation), (zoom * bend * augmentation.zoom).exp()
     cos, sin = angle.cos() * scale, angle.sin() * scale
     x, y = _centred(width, images).view(1, 1, -1), _centred(height, images).view(1, -1, 1)
@@ -57,8 +60,8 @@ def _move(images: Tensor, augmentation: Augmentation) -> Tensor:
     if "upended" in VIEWS[augmentation.symmetry]:
         y = torch.where(upend > 0, y, -y)
     # Where each output pixel is read from. grid_sample counts from -1 to 1 along each side.
-    from_x = (cos * x + _pixels(across, augmentation.shift, width)) * (2 / width) - sin * y * (2 / width)
-    from_y = (sin * x + _pixels(down, augmentation.shift, height)) * (2 / height) + cos * y * (2 / height)
+    from_x = (cos * x + _pixels(across * reach, augmentation.shift, width)) * (2 / width) - sin * y * (2 / width)
+    from_y = (sin * x + _pixels(down * reach, augmentation.shift, height)) * (2 / height) + cos * y * (2 / height)
     if augmentation.symmetry == "dihedral":
         from_x, from_y = torch.where(transpose > 0, from_x, from_y), torch.where(transpose > 0, from_y, from_x)
     grid = torch.stack([from_x, from_y], 1)

@@ -33,6 +33,8 @@ class Recipe:
     """Otherwise PyTorch's smaller default."""
     span: tuple[float, float] = (0.0, 1.0)
     """The part of the schedule to go through."""
+    calm_below: float = 0.0
+    """The share of the peak rates under which images are only flipped and shifted a little."""
 
     def rate_factor(self, done: float) -> float:
         """The share of the peak rates to use when `done` of the training, from 0 to 1, is over."""

@@ -58,7 +58,8 @@ class TrainingStep:
 
     def _compute(self) -> None:
         images, labels = draw_images(self._images, self._rows), self._labels[self._rows]
-        loss = batch_loss(self.network, images, labels, self.recipe, self.hardware, self._teachers)
+        vigour = (self._rate_factor >= self.recipe.calm_below).float()
+        loss = batch_loss(self.network, images, labels, self.recipe, self.hardware, self._teachers, vigour)
         self.optimiser.descend(loss, self._rate_factor)
 
 
@@ -76,9 +77,10 @@ def batch_loss(
     recipe: Recipe,
     hardware: Hardware,
     teachers: Sequence[Network] = (),
+    vigour: Tensor | float = 1.0,
 ) -> Tensor:
-    batch = augment(images.float(), recipe.augmentation)
-    batch, own_shares = mix(batch, recipe.augmentation.mixing)
+    batch = augment(images.float(), recipe.augmentation, vigour)
+    batch, own_shares = mix(batch, recipe.augmentation.mixing, vigour)
     with hardware.autocast():
         logits = network(batch.to(hardware.dtype, memory_format=torch.channels_last)).float()
     losses = partial(F.cross_entropy, logits, label_smoothing=recipe.label_smoothing, reduction="none")

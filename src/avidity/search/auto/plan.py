@@ -45,7 +45,7 @@ _TYPICAL = Augmentation("mirror", shift=0.1)
 _TURN_STEPS, _AMPLE_TURNS, _LINEAGE_TURNS = 250, 12, 6
 _EPOCHS_TO_PROBE, _PROBE_SHARE, _PROBE_STEPS = 5, 0.06, 60
 _REFIT_SHARE, _FEWEST_TAIL_STEPS = 0.45, 8
-_MOMENTUM, _ADAM_RATE = 0.7, 0.02
+_MOMENTUM, _ADAM_RATE, _CALM_BELOW = 0.7, 0.02, 0.1
 _RATE_BY_EPOCHS, _RATE_WITH_POSES = ((15, 45), (0.85, 1.2)), 0.55
 
 
@@ -81,7 +81,7 @@ class Plan:
 
     def recipe(self, design: Design) -> Recipe:
         rates = self.learning_rates[design.architecture.poses > 1], _MOMENTUM, _ADAM_RATE
-        return Recipe(self.batch_size, design.augmentation, design.label_smoothing, *rates)
+        return Recipe(self.batch_size, design.augmentation, design.label_smoothing, *rates, calm_below=_CALM_BELOW)
 
 
 @dataclass(frozen=True)

@@ -19,11 +19,15 @@ _BY_REPETITION: tuple[tuple[float, dict[str, Any]], ...] = (
 )
 _REPETITION_FOR_POSES, _STEPS_FOR_POSES = 25, 1000
 """Over the whole budget. With less, learning every pose costs more than it teaches."""
+_EPOCHS_TO_MEMORISE = 18
+"""However many images there are, if they are only shifted."""
 
 
 def founding_recipes(total_epochs: float, total_steps: float, epochs: float, images: int) -> list[dict[str, Any]]:
     """Lineages take them in turn: networks with and without poses err differently, and so vote well together."""
     plain = _founding_recipe(epochs, images)
+    if epochs >= _EPOCHS_TO_MEMORISE and "warp" not in plain:
+        plain["mixing"] = 0.5
     if repetition_of(total_epochs, images) < _REPETITION_FOR_POSES or total_steps < _STEPS_FOR_POSES:
         return [plain]
     # Poses regularise too.

@@ -70,6 +70,8 @@ class Schedule:
 
     def _turns_for(self, lineage: Lineage, turns: int) -> int:
         """How many of the turns that are left go to this lineage."""
+        if self._succession.is_complete(lineage):
+            return 0
         used = sum(one.is_annealed for one in lineage.trained)
         total = used + turns
         return round(total / max(1, round(total / self._plan.lineage_turns))) - used
