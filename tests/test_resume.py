@@ -137,6 +137,18 @@ def test_stopping_again_at_once_keeps_the_better_model(data, tmp_path, steps):
     assert content(tmp_path) == saved
 
 
+def test_a_network_that_has_learned_its_images_by_heart_does_not_displace_finished_members(tmp_path, steps):
+    rng = np.random.default_rng(0)
+    noise = save_npz(tmp_path / "noise.npz", x_train=rng.integers(0, 256, X.shape, np.uint8), y_train=Y)
+    plain = dict.fromkeys(("shift", "rotation", "zoom", "warp", "colour", "mixing", "mirror", "upend", "turn"), False)
+    steps.at = {298: interrupt}
+    with pytest.raises(KeyboardInterrupt):
+        run_fit(noise, tmp_path / "run", steps=300, search={"share": 0.5}, augmentation=plain)
+    run = RunFolder(tmp_path / "run")
+    assert run.journal()[-1]["fold"] is None
+    assert set(run.members()) <= {line["id"] for line in run.journal()}
+
+
 def test_when_every_member_runs_out_of_memory_the_search_s_best_stands_in_and_they_are_tried_again(
     data, tmp_path, steps
 ):

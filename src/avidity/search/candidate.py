@@ -38,6 +38,7 @@ class Candidate:
     training_seconds: float = 0.0
     round: int = 1
     lineage: int | None = None
+    turns: int = 1
     failure: Failure | None = None
     budget_left: float | None = None
     views: tuple[View, ...]

@@ -20,8 +20,8 @@ from avidity.workers.local import TOO_LARGE
 
 _SECONDS_TO_CLOSE, _SECONDS_TO_LOAD_ONE_PARAMETER = 0.7, 2e-8
 _SECONDS_TO_JUDGE_ONE_PROBABILITY = 3e-7
-_REFIT_BONUS = 4
-"""For having trained longer, and on a fold more, than the network that speaks for it. A long turn gets more."""
+_BONUS_FOR_A_FOLD_MORE, _BONUS_FOR_GOING_ON = 1.6, 2.5
+"""For a network on all images, over the one that speaks for it."""
 
 
 @dataclass(frozen=True)
@@ -104,7 +104,9 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
 
 
 def _bonus(member: Candidate, witness: Candidate) -> float:
-    return 1 if member.id == witness.id else _REFIT_BONUS * max(member.images_seen / witness.images_seen, 1)
+    if member.id == witness.id:
+        return 1
+    return member.turns * _BONUS_FOR_A_FOLD_MORE * (_BONUS_FOR_GOING_ON if member.inherited else 1)
 
 
 def within_limits(trials: Trials, delivery: Delivery) -> Delivery:

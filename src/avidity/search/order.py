@@ -24,6 +24,7 @@ class Order:
     inheritance: Inheritance = "overlap"
     lineage: int | None = None
     teachers: tuple[Candidate, ...] = ()
+    turns: int = 1
 
     @property
     def inherits(self) -> bool:

@@ -37,16 +37,19 @@ def save_best_so_far(trials: Trials, most_members: int) -> bool:
                 voter = describe_member(trials.data, best.id, best.architecture, best.views)
                 record, bar = replace(describe(trials.data, [voter], prior), stopped_at=merit), merit
     if trials.worker.unfinished:
-        record = _if_better(trials, trials.worker.unfinished, bar) or record
+        has_members = any(one.round == trials.round.number for one in finished)
+        record = _if_better(trials, trials.worker.unfinished, bar, has_members=has_members) or record
     if record:
         run.write_record(MODEL, record)
     return run.has(MODEL)
 
 
-def _if_better(trials: Trials, unfinished: Unfinished, bar: float) -> EnsembleRecord | None:
+def _if_better(trials: Trials, unfinished: Unfinished, bar: float, *, has_members: bool) -> EnsembleRecord | None:
     job, network = unfinished()
     data, split, objective = trials.data, job.split, trials.objective
-    # Where nothing is held out, its training images at least show whether it has learned anything yet.
+    # Where nothing is held out, its training images show whether it has learned anything, but flatter it.
+    if has_members and not len(split.scoring):
+        return None
     rows = split.scoring if len(split.scoring) else split.training
     rows = rows[stratified_order(data.labels[rows], np.arange(len(rows)))[:_MOST_SCORED]]
     outcome = trials.worker.examine(replace(job, split=replace(split, scoring=rows), views=job.voting_views), network)

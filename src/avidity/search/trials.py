@@ -124,6 +124,7 @@ class Trials:
             generation=order.generation,
             parent=order.parent.id if order.parent else None,
             lineage=order.lineage,
+            turns=order.turns,
             fold=job.split.fold,
             scored_images=len(job.split.scoring),
             parameters=cost.parameters,

@@ -34,7 +34,7 @@ class Recipe:
     span: tuple[float, float] = (0.0, 1.0)
     """The part of the schedule to go through."""
     calm_below: float = 0.0
-    """The share of the peak rates under which images are only flipped and shifted a little."""
+    """The share of the peak rates under which augmentation loses its vigour. Over 0.1, so does the warm-up's."""
 
     def rate_factor(self, done: float) -> float:
         """The share of the peak rates to use when `done` of the training, from 0 to 1, is over."""

@@ -70,9 +70,7 @@ class Schedule:
 
     def _turns_for(self, lineage: Lineage, turns: int) -> int:
         """How many of the turns that are left go to this lineage."""
-        if self._succession.is_complete(lineage):
-            return 0
-        used = sum(one.is_annealed for one in lineage.trained)
+        used = sum(one.turns for one in lineage.trained if one.is_annealed)
         total = used + turns
         return round(total / max(1, round(total / self._plan.lineage_turns))) - used
 
@@ -112,4 +110,4 @@ class Schedule:
         inheritance: Inheritance = "overlap" if step.inherits else "none"
         scorer = self._trials.objective.smooth_score
         order = Order(job, step.genome, step.origin, step.generation, step.parent, scorer, inheritance)
-        return replace(order, lineage=lineage.number, teachers=step.teachers)
+        return replace(order, lineage=lineage.number, teachers=step.teachers, turns=step.turns)

@@ -70,18 +70,6 @@ class Succession:
             peers = [one for one in peers if one.generation == peers[-1].generation]
         return self.evidence.ranked(peers[0], peers[1:])[: self._settings.search.population or 1] if peers else []
 
-    def is_complete(self, lineage: Lineage) -> bool:
-        """Whether its last candidate took all the turns that it had left."""
-        return len(lineage.trained) > len(lineage.scored) and self._ends_in_one_run(lineage)
-
-    def _ends_in_one_run(self, lineage: Lineage) -> bool:
-        """Poses are slow to learn, so an unbroken run gains more than restarts and their votes do."""
-        survivors = self.survivors(lineage)
-        return len(survivors) == 1 and self._has_poses(survivors[0])
-
-    def _has_poses(self, candidate: Candidate) -> bool:
-        return decode(genome_of(candidate), self._task).architecture.poses > 1
-
     def _may_try_tiles(self, probe: Candidate, lineage: Lineage) -> bool:
         """They take a second reading, which is worth far more of the budget if shrunken images show nothing."""
         if not self._plan.tiled_founder or lineage.number:
@@ -119,10 +107,11 @@ class Succession:
         if refits or (plan.refit_share and own_turns <= due):
             # Each survivor's line goes on from its last refit.
             best = survivors[refits] if refits < len(survivors) else lineage.trained[-len(survivors)]
-            step = Step("final", genome_of(best), best, best.generation + 1, search.inherit, False)
-            if plan.delivers_one:
-                return replace(step, teachers=self._teachers(lineage, own_turns), turns=max(own_turns, 1))
-            return replace(step, turns=max(own_turns, 1)) if self._ends_in_one_run(lineage) else step
+            # Poses are slow to learn, so an unbroken run gains more than restarts and their votes do.
+            is_unbroken = plan.delivers_one or (len(survivors) == 1 and self._keeps_poses(best))
+            teachers = self._teachers(lineage, own_turns) if plan.delivers_one else ()
+            turns = max(own_turns, 1) if is_unbroken else 1
+            return Step("final", genome_of(best), best, best.generation + 1, search.inherit, False, teachers, turns)
         if not plan.searches:
             return Step("final", genome_of(survivors[0]), survivors[0], lineage.generation + 1, search.inherit)
 
@@ -137,11 +126,15 @@ class Succession:
         parent = parents[(born - search.inherit) % len(parents)]
         return Step(*self._breeder.child_of(parent, rng), parent, generation, search.inherit)
 
+    def _keeps_poses(self, parent: Candidate) -> bool:
+        genome = self._breeder.adapted(genome_of(parent), Random(0), symmetry=self.evidence.symmetry())
+        return decode(genome, self._task).architecture.poses > 1
+
     def _teachers(self, lineage: Lineage, turns: int) -> tuple[Candidate, ...]:
         """What would have been the ensemble teaches the one network that is delivered."""
         best = sorted(lineage.scored, key=lambda one: -one.score)[:_MOST_TEACHERS]
         # They halve its speed, or worse with poses. That pays only where more epochs alone would add little.
         is_ample = turns * best[0].images_seen >= _EPOCHS_TO_DISTIL * len(self._trials.data.labels)
-        is_ample &= not self._has_poses(best[0])
+        is_ample &= not self._keeps_poses(best[0])
         wanted = is_ample if self._settings.ensemble.distil is None else self._settings.ensemble.distil
         return tuple(best) if wanted and len(best) > 1 else ()
