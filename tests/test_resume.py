@@ -81,20 +81,48 @@ def test_a_run_stopped_again_and_again_equals_one_that_never_was(data, tmp_path,
     assert not {"checkpoint.safetensors", "store.safetensors"} & {path.name for path in (tmp_path / "run").iterdir()}
 
 
-@pytest.mark.parametrize("strategy", ["auto", "immunes", "si-enas"])
-def test_a_run_by_the_clock_keeps_its_journal_and_finishes(data, tmp_path, steps, strategy):
-    def interrupt_once_there_are_candidates():
-        if len(RunFolder(tmp_path).journal()) >= 3:
-            interrupt()
+@pytest.fixture
+def clock(steps, monkeypatch):
+    """Only training takes time, so that the machine's speed decides nothing."""
+    monkeypatch.setattr(time, "monotonic", lambda: 0.05 * steps.taken)
 
-    steps.at = dict.fromkeys(range(100_000), interrupt_once_there_are_candidates)
+
+def stop_after_three_candidates(data, run, steps, strategy, steps_later=0):
+    def interrupt_once_there_are_candidates():
+        if len(RunFolder(run).journal()) >= 3:
+            steps.at = {steps.taken + steps_later + 1: interrupt}
+
+    steps.at = dict.fromkeys(range(10_000), interrupt_once_there_are_candidates)
     with pytest.raises(KeyboardInterrupt):
-        run_fit(data, tmp_path, time=20, **STRATEGIES[strategy])
-    before, steps.at = RunFolder(tmp_path).journal(), {}
-    go_on(tmp_path, time_limit="2s")
+        run_fit(data, run, time=20, **STRATEGIES[strategy])
+    return RunFolder(run).journal()
+
+
+@pytest.mark.parametrize("strategy", ["auto", "immunes", "si-enas"])
+def test_a_run_by_the_clock_keeps_its_journal_and_finishes(data, tmp_path, steps, clock, strategy):
+    before = stop_after_three_candidates(data, tmp_path, steps, strategy)
+    go_on(tmp_path, time_limit="3s")
     after = RunFolder(tmp_path).journal()
     assert after[: len(before)] == before
     assert (after[-1]["origin"], after[-1]["round"]) == ("final", 1)
+
+
+@pytest.mark.parametrize("seconds", [3, 18])
+def test_turns_keep_their_length_when_a_stopped_run_is_given_another_time(data, tmp_path, steps, clock, seconds):
+    before = stop_after_three_candidates(data, tmp_path, steps, "auto")
+    go_on(tmp_path, time_limit=seconds)
+    resumed = RunFolder(tmp_path).journal()[len(before)]
+    assert resumed["seconds"] / resumed["turns"] == pytest.approx(before[-1]["seconds"], rel=0.2)
+
+
+def test_a_run_by_the_clock_goes_on_from_its_checkpoint(data, tmp_path, steps, clock, monkeypatch):
+    run_fit(data, tmp_path / "whole", time=20, **STRATEGIES["auto"])
+    monkeypatch.setattr(rounds, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
+    stop_after_three_candidates(data, tmp_path / "run", steps, "auto", steps_later=45)
+    go_on(tmp_path / "run")
+    whole, resumed = (RunFolder(tmp_path / name).journal() for name in ("whole", "run"))
+    assert [line["origin"] for line in resumed] == [line["origin"] for line in whole]
+    assert [line["steps"] for line in resumed] == pytest.approx([line["steps"] for line in whole], abs=2)
 
 
 @pytest.mark.parametrize("strategy", ["auto", "immunes", "si-enas"])

@@ -142,8 +142,13 @@ class Trials:
         return self._accept(line)
 
     def take_up_journal(self) -> None:
+        """The time that is left is read anew, since `resume --time` may have changed it."""
         while self._to_replay:
             self._accept(self._to_replay.popleft())
+        if self._reading is not None:
+            # Counted from the start of the candidate that was cut short, so that it is asked for again.
+            saved = last_checkpoint(self.run, self.round.number, len(self.candidates))
+            self._reading = self.budget.left() + (max(self._reading - float(saved["left"]), 0.0) if saved else 0.0)
 
     def skip_to(self, count: int, left: float) -> None:
         """For a search that saves its own state, as it was with `count` candidates and that much budget."""
