@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 SMALL_TASKS = ("letters", "eurosat", "flowers", "cifar100-50")
 PHOTO_TASKS = ("flowers", "eurosat", "cifar100-50-fifth")
+GRADED_TASKS = ("cell-stain", "cell-size", "cell-tilt", "cell-place", "focus")
 
 
 @dataclass(frozen=True)
@@ -33,13 +34,18 @@ CASES = (
     Case("fashion-mnist", 1200, "--flip --widths 32,64,128"),
     Case("cifar10", 300, "--flip --widths 32,64,128"),
     Case("texture", 60),
+    *(Case(task, 30) for task in GRADED_TASKS),
 )
 
 _SCRATCH = "pretrained = false\n"
+_DISTORTED = "".join(f"augmentation.{kind} = true\n" for kind in ("shift", "rotation", "zoom", "warp", "colour"))
+_MIRRORED = "augmentation.mirror = true\naugmentation.upend = false\naugmentation.turn = false\n"
 VARIANTS = {
     "scratch": _SCRATCH,
     "random": _SCRATCH + 'search.method = "random"',
     "no-search": _SCRATCH + "search.share = 0",
+    "fixed": _SCRATCH + _DISTORTED + _MIRRORED + "search.share = 0",
+    "distorted": _SCRATCH + _DISTORTED,
     "no-inheritance": _SCRATCH + "search.inherit = false",
     "no-ensemble": _SCRATCH + "ensemble.max_members = 1",
     "pretrained": "",

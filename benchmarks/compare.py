@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 from cases import CASES, RIVALS, VARIANTS, Case
 from fitting import run_avidity, run_json
-from made_tasks import save_texture, save_with_fewer_tests
+from made_tasks import save_cells, save_focus, save_texture, save_with_fewer_tests
 from results import RESULTS, Result, ResultStore, pack, this_code, this_machine
 
 
@@ -44,6 +44,10 @@ def key_of(tool: str, case: Case, source: str) -> Result | None:
 def find_data(task: str, args: argparse.Namespace, scratch: Path) -> Path:
     if task == "texture":
         return save_texture(scratch / "texture")
+    if task.startswith("cell-"):
+        return save_cells(scratch / "cells.npz", task.removeprefix("cell-"))
+    if task == "focus":
+        return save_focus(args.cifar / "cifar10.npz", scratch / "focus.npz")
     if task == "cifar100-50-fifth":
         return save_with_fewer_tests(args.cifar / "cifar100-50.npz", scratch / "fifth.npz")
     files = {path.stem: path for path in [*args.shared.glob("data/*"), *args.cifar.glob("cifar*.npz")]}

@@ -5,7 +5,7 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
-from cases import CASES, PHOTO_TASKS, RIVALS, SMALL_TASKS, Case
+from cases import CASES, GRADED_TASKS, PHOTO_TASKS, RIVALS, SMALL_TASKS, Case
 from results import RESULTS, ROOT, Result, ResultStore
 from table import markdown, paired_interval, spread
 
@@ -16,7 +16,8 @@ AUTOKERAS = {"fashion-mnist": (285, 89.4), "letters": (124, 83.3), "breastmnist"
 ABLATIONS = {
     "scratch": "The default",
     "random": "Random sampling",
-    "no-search": "No search",
+    "fixed": "No search: fixed founders",
+    "no-search": "Probes, but no clones",
     "no-inheritance": "No inheritance",
     "no-ensemble": "No ensemble",
 }
@@ -68,6 +69,11 @@ class Figures:
         default = self.ours(task, 120)
         is_same = variant in ("random", "no-search") and not any(run["generations"] for run in default)
         return default if is_same else self.ours(task, 120, variant)
+
+    def graded(self) -> str:
+        pairs = {task: (self.ours(task, 30), self.ours(task, 30, "distorted")) for task in GRADED_TASKS}
+        rows = [[task, *map(accuracy, pair), gain(*pair)] for task, pair in pairs.items()]
+        return markdown(["Task", "Default %", "Every distortion required %", "Gain, 95% interval"], *rows)
 
     def against_rivals(self) -> str:
         rows, ratios = [], []

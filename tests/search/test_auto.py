@@ -9,8 +9,10 @@ from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.inference import evaluate
 from avidity.runs.folder import SEARCH_STATE, RunFolder
 from avidity.search.auto import plan, recipes
+from avidity.search.auto.harms import harmful_distortions, harms_of_repeats
 from avidity.search.candidate import Candidate
 from avidity.search.population import SearchState
+from avidity.settings import AugmentationSettings
 
 
 def journal_of(run):
@@ -107,6 +109,34 @@ def test_flips_are_used_only_where_they_keep_the_label(tmp_path, axis, symmetry)
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)
     run_fit(data, tmp_path / "run", steps=300, search={"share": 0})
     assert RunFolder.open(tmp_path / "run").journal()[-1]["recipe"]["augmentation"]["symmetry"] == symmetry
+
+
+def shades():
+    """Only the brightness tells the classes apart, by less than colour jitter changes it."""
+    rng, labels = np.random.default_rng(0), np.arange(300) % 2
+    return (120 + 4 * labels[:, None, None] + rng.normal(0, 12, (300, 16, 16))).astype(np.uint8), labels
+
+
+@pytest.mark.parametrize(
+    ("task", "said", "is_kept"),
+    [(shades(), {}, False), (shades(), {"colour": True}, True), (stripes(300, size=(16, 16)), {}, True)],
+    ids=["harmful", "harmful but required", "harmless"],
+)
+def test_a_distortion_that_changes_the_label_is_dropped(tmp_path, task, said, is_kept):
+    data = save_npz(tmp_path / "data.npz", x_train=task[0], y_train=task[1])
+    run_fit(data, tmp_path / "run", steps=500, training={"batch_size": 16}, augmentation=said)
+    first, *_, last = (one.recipe.augmentation for one in journal_of(tmp_path / "run"))
+    assert first.colour and (last.colour, last.shift) == (first.colour * is_kept, first.shift)
+
+
+def test_an_image_that_is_distorted_again_and_again_is_one_witness():
+    labels, plain = np.arange(8) % 2, np.tile([[0.9, 0.1], [0.1, 0.9]], (4, 1))
+    zoomed = np.concatenate([plain[:1, ::-1], plain[1:]])
+    rows = np.repeat(np.arange(8), 32)
+    harms = harms_of_repeats({"plain": plain[rows], "zoom": zoomed[rows]}, rows, labels)
+    assert harms["zoom"].mean() > 0.5
+    assert harmful_distortions([harms], AugmentationSettings()) == []
+    assert harmful_distortions([harms] * 32, AugmentationSettings()) == ["zoom"]
 
 
 def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(tmp_path, monkeypatch):

@@ -9,9 +9,11 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 from random import Random
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 
 from avidity.data.folds import Indices
 from avidity.ensemble.calibration import Probabilities
@@ -28,6 +30,7 @@ from avidity.settings import Settings
 from avidity.spaces.augmentation import VIEWS, View
 from avidity.spaces.graph import Graph
 from avidity.training.budget import Budget
+from avidity.training.snapshots import nest, unnest
 from avidity.workers.job import Outcome
 from avidity.workers.local import LocalWorker
 from avidity.workers.task import Task
@@ -175,6 +178,11 @@ class Trials:
         stored = self.run.read_tensors(held_out_file(candidate.id))
         return {view: stored[view].numpy() for view in VIEWS["dihedral"] if view in stored}
 
+    def distorted(self, candidate: Candidate) -> dict[str, NDArray[Any]]:
+        """Its outcome's, which most candidates leave empty."""
+        stored = unnest(self.run.read_tensors(held_out_file(candidate.id)), "distorted")
+        return {name: tensor.numpy() for name, tensor in stored.items()}
+
     def save_search(self, state: SearchState, living: Iterable[int]) -> None:
         if not self._to_replay:
             self.run.write_record(SEARCH_STATE, state)
@@ -226,6 +234,7 @@ class Trials:
         if not all(tensor.isfinite().all() for tensor in (probabilities, *outcome.weights.values())):
             return replace(line, diverged=True, failure="diverged")
         held_out = {"rows": torch.from_numpy(job.split.scoring)} | {str(v): p for v, p in outcome.held_out.items()}
+        held_out |= nest(distorted=outcome.distorted)
         if outcome.weights:
             self.run.write_tensors(weights_file(line.id), outcome.weights)
         self.run.write_tensors(held_out_file(line.id), held_out)

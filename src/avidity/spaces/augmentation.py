@@ -1,7 +1,7 @@
 """How training images are varied, as plain data."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, get_args
 
 Symmetry = Literal["none", "upend", "mirror", "flips", "dihedral"]
 """Which turns keep an image's label: none, up-down, left-right, both, or all eight of a square."""
@@ -16,6 +16,10 @@ VIEWS: dict[Symmetry, tuple[View, ...]] = {
     "dihedral": ("plain", "mirrored", "upended", "transposed"),
 }
 """The views that generate each symmetry. A network trained with it votes over them."""
+
+Distortion = Literal["shift", "rotation", "zoom", "warp", "colour"]
+"""Kinds that suit photos, but change a label that grades place, angle, size, shape or brightness."""
+DISTORTIONS: tuple[Distortion, ...] = get_args(Distortion)
 
 
 @dataclass(frozen=True)
@@ -37,3 +41,6 @@ class Augmentation:
     """The typical displacement of a smooth distortion, as a share of half the side."""
     mixing: float = 0.0
     """The share of the images that are blended with another, labels and all."""
+
+    def only(self, kind: Distortion) -> "Augmentation":
+        return Augmentation(padding=self.padding, **{kind: getattr(self, kind)})

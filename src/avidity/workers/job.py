@@ -4,17 +4,21 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from avidity.data.folds import Indices
 from avidity.data.training_set import Split
 from avidity.nets.build import Architecture
-from avidity.spaces.augmentation import VIEWS, View
+from avidity.spaces.augmentation import VIEWS, Distortion, View
 from avidity.training.budget import Allowance
 from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe
 
 Failure = Literal["diverged", "out of memory", "too large", "lost"]
+
+_DISTORTED_IMAGES = 256
 
 
 @dataclass(frozen=True)
@@ -30,6 +34,14 @@ class Job:
     seed: int = 0
     parent_weights: Mapping[str, Tensor] | None = None
     teachers: Sequence[tuple[Architecture, Mapping[str, Tensor]]] = ()
+    distortions: tuple[Distortion, ...] = ()
+    """Kinds of its augmentation to try on held-out images afterwards, each alone."""
+
+    @property
+    def distorted_rows(self) -> Indices:
+        """Where few images are held out, each is distorted several times."""
+        scoring = self.split.scoring
+        return scoring[np.arange(_DISTORTED_IMAGES) * len(scoring) // _DISTORTED_IMAGES]
 
     @property
     def voting_views(self) -> tuple[View, ...]:
@@ -49,6 +61,8 @@ class Outcome:
     failure: Failure | None = None
     seconds: float = 0.0
     """With setting up and scoring."""
+    distorted: dict[str, Tensor] = field(default_factory=dict)
+    """The distorted `rows`, and their class probabilities `plain` and under each distortion."""
 
     def vote(self, views: Sequence[View]) -> Tensor:
         return torch.stack([self.held_out[view] for view in views]).mean(0)

@@ -17,6 +17,7 @@ from avidity.nets.chain import ChainNetwork
 from avidity.nets.folding import fold_normalisation
 from avidity.nets.inheritance import inherit
 from avidity.spaces.augmentation import View
+from avidity.training.augment import augment
 from avidity.training.budget import Allowance
 from avidity.training.cache import ImageCache
 from avidity.training.device import Hardware, is_out_of_memory
@@ -140,8 +141,9 @@ class LocalWorker:
             stopper = EarlyStopping(network, job.early_stopping, partial(self._predict, job, network, "plain"), labels)
         ready, self.unfinished = time.monotonic(), lambda: (job, network)
         if allowance.unit == "seconds":
-            passes = len(job.split.scoring) * len(job.views) * passes_of(job.architecture)
-            scoring_steps = _PREDICTION_TO_TRAINING * passes / job.recipe.batch_size
+            predictions = len(job.split.scoring) * len(job.views)
+            predictions += len(job.distorted_rows) * (1 + len(job.distortions)) if job.distortions else 0
+            scoring_steps = _PREDICTION_TO_TRAINING * predictions * passes_of(job.architecture) / job.recipe.batch_size
             allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
         teachers = [self._teacher(*teacher) for teacher in job.teachers]
         step = TrainingStep(network, images, self.labels, job.recipe, self.hardware, teachers)
@@ -149,9 +151,18 @@ class LocalWorker:
         seconds = time.monotonic() - ready
         known: dict[View, Tensor] = {"plain": stopper.restore_best()} if stopper else {}
         outcome = self.examine(replace(job, views=tuple(view for view in job.views if view not in known)), network)
+        held_out, distorted = known | outcome.held_out, self._distort(job, network) if job.distortions else {}
         return Outcome(
-            outcome.weights, known | outcome.held_out, inherited, steps, seconds, None, time.monotonic() - started
+            outcome.weights, held_out, inherited, steps, seconds, None, time.monotonic() - started, distorted
         )
+
+    def _distort(self, job: Job, network: nn.Module) -> dict[str, Tensor]:
+        rows = self.on_device(job.distorted_rows)
+        plain, every = draw_images(self.cache.at(job.architecture.input), rows).float(), torch.arange(len(rows))
+        votes = {"rows": rows.cpu(), "plain": self._predict_rows(job, network, plain, every)}
+        for kind in job.distortions:
+            votes[kind] = self._predict_rows(job, network, augment(plain, job.recipe.augmentation.only(kind)), every)
+        return votes
 
     def _teacher(self, architecture: Architecture, weights: Mapping[str, Tensor]) -> Network:
         network = build_network(architecture).eval()
@@ -161,6 +172,9 @@ class LocalWorker:
 
     def _predict(self, job: Job, network: nn.Module, view: View) -> Tensor:
         images, rows = self.cache.at(job.architecture.input), self.on_device(job.split.scoring)
+        return self._predict_rows(job, network, images, rows, view)
+
+    def _predict_rows(self, job: Job, network: nn.Module, images: Tensor, rows: Tensor, view: View = "plain") -> Tensor:
         batch_size = max(1, job.recipe.batch_size // passes_of(job.architecture))
         return predict_rows(network, images, rows, view, batch_size, self.hardware)
 

@@ -1,10 +1,11 @@
-"""New designs that the plan can afford and the user allows."""
+"""New designs that the plan can afford, and that the data and the user allow."""
 
 from collections.abc import Callable
 from functools import partial
 from random import Random
 from typing import Any
 
+from avidity.search.auto.evidence import Evidence
 from avidity.search.auto.plan import Plan
 from avidity.search.auto.recipes import obeying
 from avidity.search.candidate import Candidate, Origin
@@ -21,7 +22,8 @@ _DRAWS = 300
 
 
 class Breeder:
-    def __init__(self, trials: Trials, plan: Plan, settings: Settings) -> None:
+    def __init__(self, trials: Trials, plan: Plan, settings: Settings, evidence: Evidence) -> None:
+        self._evidence = evidence
         self._trials, self._plan, self._settings, self._task = trials, plan, settings, task_of(trials.data)
 
     def child_of(self, parent: Candidate, rng: Random) -> tuple[Origin, Genome]:
@@ -38,7 +40,8 @@ class Breeder:
         return self._novel(lambda: newcomer(peer, rng), peer, rng)
 
     def adapted(self, genome: Genome, rng: Random, **traits: Any) -> Genome:
-        return obeying(with_recipe(genome, rng, **traits), self._settings.augmentation, rng)
+        """The data's word overrules `traits`, and the user's overrules both."""
+        return obeying(with_recipe(genome, rng, **traits | self._evidence.traits()), self._settings.augmentation, rng)
 
     def is_affordable(self, genome: Genome) -> bool:
         architecture, worker = decode(genome, self._task).architecture, self._trials.worker

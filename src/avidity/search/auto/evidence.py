@@ -1,14 +1,15 @@
-"""What the held-out predictions so far say of two candidates, of flips and of tiles."""
+"""What the held-out predictions so far say of two candidates, of augmentation and of tiles."""
 
 from collections.abc import Sequence
 from functools import cache
+from typing import Any
 
-from avidity.ensemble.calibration import Numbers, standard_error
-from avidity.search.auto.symmetry import Harms, allowed_symmetry, harms_of_views
+from avidity.ensemble.calibration import Numbers, Probabilities, standard_error
+from avidity.search.auto.harms import Harms, allowed_symmetry, harmful_distortions, harms_of, harms_of_repeats
 from avidity.search.candidate import Candidate
 from avidity.search.trials import Trials
 from avidity.settings import AugmentationSettings
-from avidity.spaces.augmentation import VIEWS, Symmetry
+from avidity.spaces.augmentation import VIEWS
 from avidity.spaces.chain import Chain
 
 _LEAD_TO_WIN = 1.0
@@ -38,9 +39,11 @@ class Evidence:
 
         return sorted([incumbent, *challengers], key=handicapped)
 
-    def symmetry(self) -> Symmetry:
-        """Every network that never trained on a view has a say on it, so a doubtful flip is judged again."""
-        return allowed_symmetry([self._harms(one.id) for one in self.from_scratch()], self._augmentation)
+    def traits(self) -> dict[str, Any]:
+        """The recipe genes that the data has decided. They can change as more candidates have their say."""
+        harms = [self._harms(one.id) for one in self.from_scratch()]
+        dropped: dict[str, Any] = dict.fromkeys(harmful_distortions(harms, self._augmentation), 0.0)
+        return {"symmetry": allowed_symmetry(harms, self._augmentation), **dropped}
 
     def _find_losses(self, number: int) -> Numbers:
         trials, candidate = self._trials, self._trials.candidates[number]
@@ -49,10 +52,15 @@ class Evidence:
 
     def _find_harms(self, number: int) -> Harms:
         trials, candidate = self._trials, self._trials.candidates[number]
-        unseen = {
+        # A network that trained on a flip has learned to ignore it, whether or not it keeps the label.
+        unseen: dict[str, Probabilities] = {
             view: votes
             for view, votes in trials.held_out_by_view(candidate).items()
             if view == "plain" or view not in VIEWS[candidate.recipe.augmentation.symmetry]
         }
-        rows = trials.scored(candidate)
-        return harms_of_views(unseen, trials.data.labels[rows]) if len(unseen) > 1 else {}
+        labels, distorted = trials.data.labels, trials.distorted(candidate)
+        of_flips = harms_of(unseen, labels[trials.scored(candidate)]) if len(unseen) > 1 else {}
+        if not distorted:
+            return of_flips
+        rows = distorted.pop("rows")
+        return {**harms_of_repeats(distorted, rows, labels), **of_flips}

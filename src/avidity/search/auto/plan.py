@@ -12,8 +12,8 @@ from random import Random
 import numpy as np
 
 from avidity.errors import AvidityError
+from avidity.search.auto.harms import known_flips
 from avidity.search.auto.recipes import founding_recipes
-from avidity.search.auto.symmetry import known_flips
 from avidity.search.limits import Limits
 from avidity.search.pretrained.backbones import BUILT_IN, Ladder, ladder_of
 from avidity.search.sizing import (
@@ -63,7 +63,7 @@ class Plan:
     learning_rates: tuple[float, float]
     """Without poses, and with them."""
     probe_steps: int
-    """For the first candidate, which shows which flips keep the label. 0 to skip it."""
+    """For the first candidate, which shows which augmentation keeps the label. 0 to skip it."""
     turn: float
     turns: int
     """For each worker."""

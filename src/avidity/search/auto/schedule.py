@@ -107,6 +107,8 @@ class Schedule:
         if step.origin != "probe" and not self._trials.limits.allow(design.architecture, voting):
             views = ("plain",)
         job = Job(design.architecture, replace(self._plan.recipe(design), span=span), split, allowance, views)
+        if len(split.scoring):
+            job = replace(job, distortions=self._succession.distortions_to_try(step, lineage))
         inheritance: Inheritance = "overlap" if step.inherits else "none"
         scorer = self._trials.objective.smooth_score
         order = Order(job, step.genome, step.origin, step.generation, step.parent, scorer, inheritance)

@@ -57,6 +57,6 @@ def execute(trials: Trials, plan: Plan, settings: Settings, observer: Observer) 
 def _describe(order: Order) -> str:
     if order.origin == "probe":
         tiles = order.job.architecture.input.tiles
-        return "Trying tiles at the images' own scale" if tiles else "Trying which flips keep the label"
+        return "Trying tiles at the images' own scale" if tiles else "Trying which flips and distortions keep the label"
     on_all = " on all images" * (order.job.split.fold is None)
     return f"Training lineage {1 + (order.lineage or 0)}, generation {order.generation}: {order.origin}{on_all}"

@@ -12,7 +12,7 @@ from avidity.search.candidate import Candidate, Origin
 from avidity.search.sizing import task_of
 from avidity.search.trials import Trials
 from avidity.settings import Settings
-from avidity.spaces.augmentation import Augmentation
+from avidity.spaces.augmentation import DISTORTIONS, Augmentation, Distortion
 from avidity.spaces.macro import Genome, decode
 
 _MOST_TEACHERS, _EPOCHS_TO_DISTIL = 3, 80
@@ -33,8 +33,8 @@ class Step:
 class Succession:
     def __init__(self, trials: Trials, plan: Plan, settings: Settings) -> None:
         self._trials, self._plan, self._settings = trials, plan, settings
-        self._task, self._breeder = task_of(trials.data), Breeder(trials, plan, settings)
         self.evidence = Evidence(trials, settings.augmentation)
+        self._task, self._breeder = task_of(trials.data), Breeder(trials, plan, settings, self.evidence)
 
     def probe(self, lineage: Lineage) -> Step | None:
         """A short first spell of training, without flips. Large images get another on tiles, to compare."""
@@ -44,9 +44,7 @@ class Succession:
         if tried > 1 or (tried and not (known and self._may_try_tiles(known[0], lineage))):
             return None
         genome = plan.tiled_founder if tried and plan.tiled_founder else plan.founders[0]
-        genome = self._breeder.adapted(
-            genome, self._trials.rng("probe"), symmetry=self.evidence.symmetry(), poses=False
-        )
+        genome = self._breeder.adapted(genome, self._trials.rng("probe"), poses=False)
         return Step("probe", genome, None, 0, inherits=False)
 
     def step(self, lineage: Lineage, own_turns: int, rng: Random) -> Step:
@@ -55,12 +53,19 @@ class Succession:
             step = self._descendant(lineage, own_turns, rng)
         else:
             step = self._founder(lineage, lineages_of(self._trials), rng)
-        return replace(step, genome=self._breeder.adapted(step.genome, rng, symmetry=self.evidence.symmetry()))
+        return replace(step, genome=self._breeder.adapted(step.genome, rng))
+
+    def distortions_to_try(self, step: Step, lineage: Lineage) -> tuple[Distortion, ...]:
+        """A probe may have learned too little to show their harm, so the first founder tries them too."""
+        is_first = not lineage.number and not lineage.trained and self._plan.turns > 1
+        used, said = decode(step.genome, self._task).augmentation, self._settings.augmentation
+        open_to_doubt = (kind for kind in DISTORTIONS if getattr(used, kind) and getattr(said, kind) is None)
+        return tuple(open_to_doubt) if step.origin == "probe" or is_first else ()
 
     def gentle_augmentation(self) -> Augmentation:
         """For fine-tuning, which is over in a few epochs."""
         traits = {"shift": 0.08, "zoom": 0.2, "rotation": 0.0, "warp": 0.0, "colour": 0.0, "mixing": 0.0}
-        genome = self._breeder.adapted(self._plan.founders[0], Random(0), symmetry=self.evidence.symmetry(), **traits)
+        genome = self._breeder.adapted(self._plan.founders[0], Random(0), **traits)
         return decode(genome, self._task).augmentation
 
     def survivors(self, lineage: Lineage) -> list[Candidate]:
@@ -127,7 +132,7 @@ class Succession:
         return Step(*self._breeder.child_of(parent, rng), parent, generation, search.inherit)
 
     def _keeps_poses(self, parent: Candidate) -> bool:
-        genome = self._breeder.adapted(genome_of(parent), Random(0), symmetry=self.evidence.symmetry())
+        genome = self._breeder.adapted(genome_of(parent), Random(0))
         return decode(genome, self._task).architecture.poses > 1
 
     def _teachers(self, lineage: Lineage, turns: int) -> tuple[Candidate, ...]:

@@ -1,4 +1,4 @@
-"""Learns which flips keep the label, from networks that never trained on them."""
+"""Learns which flips and distortions keep the label, from what they cost held-out images."""
 
 from collections.abc import Mapping, Sequence
 
@@ -7,25 +7,46 @@ import numpy as np
 from avidity.data.folds import Indices
 from avidity.ensemble.calibration import Numbers, Probabilities, fit_calibration, losses, standard_error
 from avidity.settings import AugmentationSettings
-from avidity.spaces.augmentation import VIEWS, Symmetry, View
+from avidity.spaces.augmentation import DISTORTIONS, VIEWS, Distortion, Symmetry, View
 
-Harms = Mapping[View, Numbers]
-"""What a view costs each held-out image, as a share of what the network has learned."""
+Harms = Mapping[str, Numbers]
+"""What a view or a distortion costs each held-out image, as a share of what the network has learned."""
 
 _CLEAR_HARM = 0.03
 _POSSIBLE_HARM: dict[View, float] = {"mirrored": 0.15, "upended": 0.1, "transposed": 0.1}
+_HARM_OF_A_SOUND_DISTORTION = 0.1
+"""At most. It blurs or hides a little even where it keeps the label."""
 
 
-def harms_of_views(predictions: Mapping[View, Probabilities], labels: Indices) -> Harms:
+def harms_of(predictions: Mapping[str, Probabilities], labels: Indices) -> Harms:
+    """Compared with those called plain."""
     even = np.zeros(predictions["plain"].shape[1])
     calibration = fit_calibration(predictions["plain"], labels, np.ones(len(labels)), even, even)
     upright = losses(predictions["plain"], labels, calibration)
     gain_over_guessing = -np.log(np.bincount(labels)[labels] / len(labels)) - upright
     learned = gain_over_guessing.mean()
     if learned <= 2 * standard_error(gain_over_guessing):
-        # A network that has learned nothing is indifferent to every flip.
+        # A network that has learned nothing is indifferent to every change.
         return {}
     return {view: (losses(votes, labels, calibration) - upright) / learned for view, votes in predictions.items()}
+
+
+def harms_of_repeats(predictions: Mapping[str, Probabilities], rows: Indices, labels: Indices) -> Harms:
+    """An image that was distorted several times is still one witness."""
+    _, image, times = np.unique(rows, return_inverse=True, return_counts=True)
+    return {kind: np.bincount(image, harm) / times for kind, harm in harms_of(predictions, labels[rows]).items()}
+
+
+def harmful_distortions(evidence: Sequence[Harms], settings: AugmentationSettings) -> list[Distortion]:
+    """A network that trained on a distortion, and still loses much by it, cannot tell the label through it."""
+
+    def is_harmful(kind: Distortion) -> bool:
+        if getattr(settings, kind) or not (seen := [harms[kind] for harms in evidence if kind in harms]):
+            return False
+        harm = np.concatenate(seen)
+        return bool(harm.mean() - 2 * standard_error(harm) > _HARM_OF_A_SOUND_DISTORTION)
+
+    return list(filter(is_harmful, DISTORTIONS))
 
 
 def allowed_symmetry(evidence: Sequence[Harms], settings: AugmentationSettings) -> Symmetry:
