@@ -115,6 +115,17 @@ def test_turns_keep_their_length_when_a_stopped_run_is_given_another_time(data, 
     assert resumed["seconds"] / resumed["turns"] == pytest.approx(before[-1]["seconds"], rel=0.2)
 
 
+def test_a_second_stop_does_not_bring_back_the_first_time_limit(data, tmp_path, steps, clock, monkeypatch):
+    monkeypatch.setattr(rounds, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
+    before = stop_after_three_candidates(data, tmp_path, steps, "auto")
+    steps.at = {steps.taken + 5: interrupt}
+    with pytest.raises(KeyboardInterrupt):
+        go_on(tmp_path, time_limit=3)
+    go_on(tmp_path)
+    (resumed,) = RunFolder(tmp_path).journal()[len(before) :]
+    assert resumed["steps"] / resumed["turns"] == pytest.approx(before[-1]["steps"], rel=0.2)
+
+
 def test_a_run_by_the_clock_goes_on_from_its_checkpoint(data, tmp_path, steps, clock, monkeypatch):
     run_fit(data, tmp_path / "whole", time=20, **STRATEGIES["auto"])
     monkeypatch.setattr(rounds, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))

@@ -9,10 +9,11 @@ from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.inference import evaluate
 from avidity.runs.folder import SEARCH_STATE, RunFolder
 from avidity.search.auto import plan, recipes
-from avidity.search.auto.harms import harmful_distortions, harms_of_repeats
+from avidity.search.auto.harms import harmful_distortions, harms_of
 from avidity.search.candidate import Candidate
 from avidity.search.population import SearchState
 from avidity.settings import AugmentationSettings
+from avidity.spaces.augmentation import DISTORTIONS
 
 
 def journal_of(run):
@@ -119,7 +120,7 @@ def shades():
 
 @pytest.mark.parametrize(
     ("task", "said", "is_kept"),
-    [(shades(), {}, False), (shades(), {"colour": True}, True), (stripes(300, size=(16, 16)), {}, True)],
+    [(shades(), {"turn": True}, False), (shades(), {"colour": True}, True), (stripes(300, size=(16, 16)), {}, True)],
     ids=["harmful", "harmful but required", "harmless"],
 )
 def test_a_distortion_that_changes_the_label_is_dropped(tmp_path, task, said, is_kept):
@@ -133,10 +134,11 @@ def test_an_image_that_is_distorted_again_and_again_is_one_witness():
     labels, plain = np.arange(8) % 2, np.tile([[0.9, 0.1], [0.1, 0.9]], (4, 1))
     zoomed = np.concatenate([plain[:1, ::-1], plain[1:]])
     rows = np.repeat(np.arange(8), 32)
-    harms = harms_of_repeats({"plain": plain[rows], "zoom": zoomed[rows]}, rows, labels)
+    harms = harms_of({"plain": plain[rows], "zoom": zoomed[rows]}, rows, labels)
     assert harms["zoom"].mean() > 0.5
-    assert harmful_distortions([harms], AugmentationSettings()) == []
-    assert harmful_distortions([harms] * 32, AugmentationSettings()) == ["zoom"]
+    assert harmful_distortions([harms, harms], AugmentationSettings()) == []
+    of_many = harms_of({"plain": plain[rows], "zoom": zoomed[rows]}, np.arange(len(rows)), labels[rows])
+    assert harmful_distortions([of_many], AugmentationSettings()) == ["zoom"]
 
 
 def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(tmp_path, monkeypatch):
@@ -144,8 +146,8 @@ def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(
     monkeypatch.setattr(recipes, "_STEPS_FOR_POSES", 0)
     images, labels = stripes(90, size=(8, 8))
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)
-    flips = {"mirror": False, "upend": False, "turn": False}
-    run_fit(data, tmp_path / "run", steps=384, training={"batch_size": 48}, augmentation=flips)
+    without_probe = dict.fromkeys(("mirror", "upend", "turn", *DISTORTIONS), False)
+    run_fit(data, tmp_path / "run", steps=384, training={"batch_size": 48}, augmentation=without_probe)
     journal, members = journal_of(tmp_path / "run"), load_ensemble(RunFolder.open(tmp_path / "run")).record.members
     refits = [(one.architecture.poses, one.steps) for one in journal if one.fold is None]
     assert refits == [(4, 96), (1, 32), (1, 32), (1, 32)]

@@ -1,7 +1,10 @@
 import pickle
 import subprocess
 import sys
+import time
 from dataclasses import replace
+from functools import partial
+from itertools import count
 from random import Random
 
 import numpy as np
@@ -45,7 +48,9 @@ def same(first, second):
 
 @pytest.mark.parametrize("precision", ["float32", "bfloat16"])
 @pytest.mark.parametrize("allowance", [Allowance(40, "steps"), Allowance(2, "seconds")])
-def test_a_job_learns(data, job, device, precision, allowance):
+def test_a_job_learns(data, job, device, precision, allowance, monkeypatch):
+    # Each reading is a tick, so that the machine's speed decides nothing.
+    monkeypatch.setattr(time, "monotonic", partial(next, count(0, 0.04)))
     outcome = LocalWorker(data, choose_hardware(device, precision)).run(replace(job, allowance=allowance))
     assert np.mean(outcome.held_out["plain"].argmax(1).numpy() == data.labels[job.split.scoring]) > 0.9
 

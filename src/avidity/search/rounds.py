@@ -35,6 +35,11 @@ def last_checkpoint(run: RunFolder, round_number: int, candidate: int) -> Snapsh
     return saved if saved and saved["owner"].tolist() == [round_number, candidate] else None
 
 
+def seconds_behind(checkpoint: Snapshot | None) -> float:
+    """How long its candidate had trained, over all the commands that worked on it."""
+    return float((checkpoint or {}).get("seconds", 0.0))
+
+
 class CandidateCheckpoints:
     """The state of the candidate in training, saved every few seconds."""
 
@@ -42,6 +47,7 @@ class CandidateCheckpoints:
         self._design = torch.tensor(zlib.crc32(repr(design).encode()))
         self._run, self._budget, self._owner = run, budget, torch.tensor([round_number, candidate])
         self._due = time.monotonic() + _SECONDS_BETWEEN_CHECKPOINTS[0]
+        self._began = time.monotonic() - seconds_behind(self.last())
 
     def last(self) -> Snapshot | None:
         """After a resume with another budget, another network may have taken this one's place."""
@@ -53,9 +59,7 @@ class CandidateCheckpoints:
 
     def save(self, snapshot: Snapshot) -> None:
         started, (shortest, longest) = time.monotonic(), _SECONDS_BETWEEN_CHECKPOINTS
-        self._run.write_tensors(
-            CHECKPOINT,
-            snapshot | {"owner": self._owner, "design": self._design, "left": torch.tensor(self._budget.left())},
-        )
+        times = {"left": torch.tensor(self._budget.left()), "seconds": torch.tensor(started - self._began)}
+        self._run.write_tensors(CHECKPOINT, snapshot | {"owner": self._owner, "design": self._design} | times)
         self._due = started + min(max((time.monotonic() - started) / _CHECKPOINT_SHARE, shortest), longest)
         self._budget.mind_deadline()

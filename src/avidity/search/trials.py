@@ -25,7 +25,7 @@ from avidity.search.candidate import Candidate
 from avidity.search.limits import Limits
 from avidity.search.order import Order
 from avidity.search.population import SearchState
-from avidity.search.rounds import CandidateCheckpoints, ReplayError, Round, last_checkpoint
+from avidity.search.rounds import CandidateCheckpoints, ReplayError, Round, last_checkpoint, seconds_behind
 from avidity.settings import Settings
 from avidity.spaces.augmentation import VIEWS, View
 from avidity.spaces.graph import Graph
@@ -151,7 +151,7 @@ class Trials:
         if self._reading is not None:
             # Counted from the start of the candidate that was cut short, so that it is asked for again.
             saved = last_checkpoint(self.run, self.round.number, len(self.candidates))
-            self._reading = self.budget.left() + (max(self._reading - float(saved["left"]), 0.0) if saved else 0.0)
+            self._reading = self.budget.left() + seconds_behind(saved)
 
     def skip_to(self, count: int, left: float) -> None:
         """For a search that saves its own state, as it was with `count` candidates and that much budget."""

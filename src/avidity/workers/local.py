@@ -1,6 +1,7 @@
 """Runs jobs in this process."""
 
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
@@ -142,7 +143,10 @@ class LocalWorker:
         ready, self.unfinished = time.monotonic(), lambda: (job, network)
         if allowance.unit == "seconds":
             predictions = len(job.split.scoring) * len(job.views)
-            predictions += len(job.distorted_rows) * (1 + len(job.distortions)) if job.distortions else 0
+            if job.distortions:
+                predictions += (
+                    len(job.distorted_rows) * (1 + len(job.distortions)) // (job.architecture.input.tiles or 1)
+                )
             scoring_steps = _PREDICTION_TO_TRAINING * predictions * passes_of(job.architecture) / job.recipe.batch_size
             allowance = Allowance(allowance.amount - (ready - started), "seconds", scoring_steps)
         teachers = [self._teacher(*teacher) for teacher in job.teachers]
@@ -157,12 +161,13 @@ class LocalWorker:
         )
 
     def _distort(self, job: Job, network: nn.Module) -> dict[str, Tensor]:
-        rows = self.on_device(job.distorted_rows)
-        plain, every = draw_images(self.cache.at(job.architecture.input), rows).float(), torch.arange(len(rows))
-        votes = {"rows": rows.cpu(), "plain": self._predict_rows(job, network, plain, every)}
-        for kind in job.distortions:
-            votes[kind] = self._predict_rows(job, network, augment(plain, job.recipe.augmentation.only(kind)), every)
-        return votes
+        rows, votes = self.on_device(job.distorted_rows), defaultdict[str, list[Tensor]](list)
+        for batch in rows.split(job.recipe.batch_size):
+            plain = draw_images(self.cache.at(job.architecture.input), batch).float()
+            for kind in (None, *job.distortions):
+                images = augment(plain, job.recipe.augmentation.only(kind)) if kind else plain
+                votes[kind or "plain"].append(self._predict_rows(job, network, images, torch.arange(len(batch))))
+        return {"rows": rows.cpu()} | {name: torch.cat(parts) for name, parts in votes.items()}
 
     def _teacher(self, architecture: Architecture, weights: Mapping[str, Tensor]) -> Network:
         network = build_network(architecture).eval()

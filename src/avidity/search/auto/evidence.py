@@ -5,7 +5,7 @@ from functools import cache
 from typing import Any
 
 from avidity.ensemble.calibration import Numbers, Probabilities, standard_error
-from avidity.search.auto.harms import Harms, allowed_symmetry, harmful_distortions, harms_of, harms_of_repeats
+from avidity.search.auto.harms import Harms, allowed_symmetry, harmful_distortions, harms_of
 from avidity.search.candidate import Candidate
 from avidity.search.trials import Trials
 from avidity.settings import AugmentationSettings
@@ -59,8 +59,8 @@ class Evidence:
             if view == "plain" or view not in VIEWS[candidate.recipe.augmentation.symmetry]
         }
         labels, distorted = trials.data.labels, trials.distorted(candidate)
-        of_flips = harms_of(unseen, labels[trials.scored(candidate)]) if len(unseen) > 1 else {}
+        of_flips = harms_of(unseen, trials.scored(candidate), labels) if len(unseen) > 1 else {}
         if not distorted:
             return of_flips
         rows = distorted.pop("rows")
-        return {**harms_of_repeats(distorted, rows, labels), **of_flips}
+        return {**harms_of(distorted, rows, labels), **of_flips}

@@ -18,35 +18,33 @@ _HARM_OF_A_SOUND_DISTORTION = 0.1
 """At most. It blurs or hides a little even where it keeps the label."""
 
 
-def harms_of(predictions: Mapping[str, Probabilities], labels: Indices) -> Harms:
-    """Compared with those called plain."""
+def harms_of(predictions: Mapping[str, Probabilities], rows: Indices, all_labels: Indices) -> Harms:
+    """Compared with those called plain. An image that has several of the rows is still one witness."""
+    labels, (_, image, times) = all_labels[rows], np.unique(rows, return_inverse=True, return_counts=True)
     even = np.zeros(predictions["plain"].shape[1])
     calibration = fit_calibration(predictions["plain"], labels, np.ones(len(labels)), even, even)
-    upright = losses(predictions["plain"], labels, calibration)
-    gain_over_guessing = -np.log(np.bincount(labels)[labels] / len(labels)) - upright
+    lost = {name: np.bincount(image, losses(votes, labels, calibration)) / times for name, votes in predictions.items()}
+    gain_over_guessing = np.bincount(image, -np.log(np.bincount(labels)[labels] / len(labels))) / times - lost["plain"]
     learned = gain_over_guessing.mean()
     if learned <= 2 * standard_error(gain_over_guessing):
         # A network that has learned nothing is indifferent to every change.
         return {}
-    return {view: (losses(votes, labels, calibration) - upright) / learned for view, votes in predictions.items()}
-
-
-def harms_of_repeats(predictions: Mapping[str, Probabilities], rows: Indices, labels: Indices) -> Harms:
-    """An image that was distorted several times is still one witness."""
-    _, image, times = np.unique(rows, return_inverse=True, return_counts=True)
-    return {kind: np.bincount(image, harm) / times for kind, harm in harms_of(predictions, labels[rows]).items()}
+    return {name: (own - lost["plain"]) / learned for name, own in lost.items()}
 
 
 def harmful_distortions(evidence: Sequence[Harms], settings: AugmentationSettings) -> list[Distortion]:
     """A network that trained on a distortion, and still loses much by it, cannot tell the label through it."""
 
-    def is_harmful(kind: Distortion) -> bool:
-        if getattr(settings, kind) or not (seen := [harms[kind] for harms in evidence if kind in harms]):
-            return False
-        harm = np.concatenate(seen)
+    def is_clear(harm: Numbers) -> bool:
         return bool(harm.mean() - 2 * standard_error(harm) > _HARM_OF_A_SOUND_DISTORTION)
 
-    return list(filter(is_harmful, DISTORTIONS))
+    # Not pooled: the networks saw the same images, and a weak one would hide what a better one shows.
+    return [kind for kind in open_distortions(settings) if any(is_clear(one[kind]) for one in evidence if kind in one)]
+
+
+def open_distortions(settings: AugmentationSettings) -> list[Distortion]:
+    """Those that the user leaves to the data."""
+    return [kind for kind in DISTORTIONS if getattr(settings, kind) is None]
 
 
 def allowed_symmetry(evidence: Sequence[Harms], settings: AugmentationSettings) -> Symmetry:

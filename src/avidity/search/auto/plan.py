@@ -12,7 +12,7 @@ from random import Random
 import numpy as np
 
 from avidity.errors import AvidityError
-from avidity.search.auto.harms import known_flips
+from avidity.search.auto.harms import known_flips, open_distortions
 from avidity.search.auto.recipes import founding_recipes
 from avidity.search.limits import Limits
 from avidity.search.pretrained.backbones import BUILT_IN, Ladder, ladder_of
@@ -121,11 +121,12 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     turns = max(turns, 1, math.ceil(len(starts) / worker.slots), _LINEAGE_TURNS * is_asked)
     searches = is_asked or (turns >= _LINEAGE_TURNS and search.share is None and not starts)
     probe = max(min(_PROBE_SHARE * total, total / turns / 2), _PROBE_STEPS * price)
-    knows_flips = len(known_flips(settings.augmentation)) == len(VIEWS["dihedral"])
+    said = settings.augmentation
+    is_all_known = len(known_flips(said)) == len(VIEWS["dihedral"]) and not open_distortions(said)
     if trunks or may_tile:
         # They need a rival to be measured against.
         probe = max(min(probe, total / 5), price)
-    elif knows_flips or epochs < _EPOCHS_TO_PROBE or probe > total / 5:
+    elif is_all_known or epochs < _EPOCHS_TO_PROBE or probe > total / 5:
         probe = 0
     # Every member holds out a validation part, and so trains on the whole of the training part anyway.
     refits = search.final_training and not data.has_validation_part

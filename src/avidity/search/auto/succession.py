@@ -6,13 +6,14 @@ from random import Random
 
 from avidity.search.auto.breeding import Breeder, genome_of
 from avidity.search.auto.evidence import Evidence
+from avidity.search.auto.harms import open_distortions
 from avidity.search.auto.lineage import Lineage, lineages_of
 from avidity.search.auto.plan import Plan
 from avidity.search.candidate import Candidate, Origin
 from avidity.search.sizing import task_of
 from avidity.search.trials import Trials
 from avidity.settings import Settings
-from avidity.spaces.augmentation import DISTORTIONS, Augmentation, Distortion
+from avidity.spaces.augmentation import Augmentation, Distortion
 from avidity.spaces.macro import Genome, decode
 
 _MOST_TEACHERS, _EPOCHS_TO_DISTIL = 3, 80
@@ -58,9 +59,10 @@ class Succession:
     def distortions_to_try(self, step: Step, lineage: Lineage) -> tuple[Distortion, ...]:
         """A probe may have learned too little to show their harm, so the first founder tries them too."""
         is_first = not lineage.number and not lineage.trained and self._plan.turns > 1
-        used, said = decode(step.genome, self._task).augmentation, self._settings.augmentation
-        open_to_doubt = (kind for kind in DISTORTIONS if getattr(used, kind) and getattr(said, kind) is None)
-        return tuple(open_to_doubt) if step.origin == "probe" or is_first else ()
+        if step.origin != "probe" and not is_first:
+            return ()
+        used = decode(step.genome, self._task).augmentation
+        return tuple(kind for kind in open_distortions(self._settings.augmentation) if getattr(used, kind))
 
     def gentle_augmentation(self) -> Augmentation:
         """For fine-tuning, which is over in a few epochs."""
