@@ -39,12 +39,13 @@ CASES = (
 
 _SCRATCH = "pretrained = false\n"
 _DISTORTED = "".join(f"augmentation.{kind} = true\n" for kind in ("shift", "rotation", "zoom", "warp", "colour"))
-_MIRRORED = "augmentation.mirror = true\naugmentation.upend = false\naugmentation.turn = false\n"
+_FIXED = _SCRATCH + _DISTORTED + "search.share = 0\naugmentation.upend = false\naugmentation.turn = false\n"
 VARIANTS = {
     "scratch": _SCRATCH,
     "random": _SCRATCH + 'search.method = "random"',
     "no-search": _SCRATCH + "search.share = 0",
-    "fixed": _SCRATCH + _DISTORTED + _MIRRORED + "search.share = 0",
+    "fixed": _FIXED + "augmentation.mirror = true",
+    "fixed-unflipped": _FIXED + "augmentation.mirror = false",
     "distorted": _SCRATCH + _DISTORTED,
     "no-inheritance": _SCRATCH + "search.inherit = false",
     "no-ensemble": _SCRATCH + "ensemble.max_members = 1",

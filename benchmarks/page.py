@@ -16,7 +16,8 @@ AUTOKERAS = {"fashion-mnist": (285, 89.4), "letters": (124, 83.3), "breastmnist"
 ABLATIONS = {
     "scratch": "The default",
     "random": "Random sampling",
-    "fixed": "No search: fixed founders",
+    "fixed": "No search: fixed founders, mirrored",
+    "fixed-unflipped": "No search: fixed founders, never flipped",
     "no-search": "Probes, but no clones",
     "no-inheritance": "No inheritance",
     "no-ensemble": "No ensemble",
