@@ -191,9 +191,13 @@ def test_decoding_jpegs_at_reduced_size_for_training_costs_no_accuracy(tmp_path)
             # The PNG has the JPEG's exact pixels, but cannot be decoded at reduced size.
             (Image.open(str(path).replace("png", "jpg")) if kind == "png" else photo).save(path)
     labels = [int(path.parent.name) for path in sorted(tmp_path.glob("new/*/*"))]
+    # Left to the probe, the augmentation could differ between the two as well.
+    said = dict.fromkeys(("shift", "rotation", "zoom", "warp", "colour", "mirror", "upend", "turn"), False)
     for kind, seed in product(("jpg", "png"), range(3)):
         run = tmp_path / f"run-{kind}-{seed}"
-        run_fit(tmp_path / kind, run, steps=150, seed=seed, data={"max_side": 12}, search={"share": 0})
+        run_fit(
+            tmp_path / kind, run, steps=150, seed=seed, data={"max_side": 12}, search={"share": 0}, augmentation=said
+        )
         accuracies[kind] += np.mean(answers(run, tmp_path / "new").argmax(1) == labels) / 3
     assert accuracies["jpg"] > max(accuracies["png"] - 0.015, 0.9)
 
