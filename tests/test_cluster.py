@@ -75,7 +75,7 @@ def test_auto_keeps_a_lineage_on_each_worker_and_sends_the_images_once(client, d
     sent = []
     monkeypatch.setattr(client, "submit", lambda f, *a, real=client.submit, **k: sent.append(f) or real(f, *a, **k))
     summary = fit_on(client, data, tmp_path, steps=240, search={"share": 0.7})
-    assert {line["lineage"] for line in RunFolder(tmp_path).journal()} >= {0, 1}
+    assert {line["lineage"] for line in RunFolder(tmp_path).journal()[:4]} == {0, 1}
     assert (sent.count(remote.move_in), sent.count(remote.run_job)) == (2, summary.candidates)
     assert 230 <= summary.steps <= 240
     assert evaluate(tmp_path, data).accuracy == 1
@@ -174,7 +174,7 @@ def test_an_own_cluster_is_private_survives_a_lost_worker_and_dies_with_its_driv
         wait_until(lambda journal: any(line["failure"] == "lost" for line in journal[:-1]))
         driver.kill()
         assert not driver.stdout.read()
-    assert not [one for one in psutil.wait_procs(workers, timeout=5)[1] if one.status() != psutil.STATUS_ZOMBIE]
+    assert not [one for one in psutil.wait_procs(workers, timeout=2)[1] if one.status() != psutil.STATUS_ZOMBIE]
     before = RunFolder(run).journal()
     assert avidity("resume", run, "--time", "15s").returncode == 0
     assert RunFolder(run).journal()[: len(before)] == before

@@ -16,7 +16,7 @@ def test_fit_by_the_clock_gives_json_on_stdout_and_plain_progress_on_stderr(phot
     done = avidity("fit", photos, "--out", tmp_path / "run", "--time", "15s", "--seed", 4, "--json")
     summary = json.loads(done.stdout)
     low, high = summary["expected_accuracy_interval"]
-    assert 0 <= low <= summary["expected_accuracy"] <= high <= 1
+    assert 0.5 < low <= summary["expected_accuracy"] <= high <= 1
     assert "left] Training lineage 1" in done.stderr
     assert "\x1b" not in done.stderr
     settings = json.loads((tmp_path / "run" / "run.json").read_text())["settings"]

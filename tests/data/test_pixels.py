@@ -14,6 +14,7 @@ from avidity.data import pictures
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.images import Canvas
 from avidity.errors import AvidityError
+from avidity.spaces.augmentation import DISTORTIONS
 
 X, Y = stripes(30, size=(10, 14))
 
@@ -192,7 +193,7 @@ def test_decoding_jpegs_at_reduced_size_for_training_costs_no_accuracy(tmp_path)
             (Image.open(str(path).replace("png", "jpg")) if kind == "png" else photo).save(path)
     labels = [int(path.parent.name) for path in sorted(tmp_path.glob("new/*/*"))]
     # Left to the probe, the augmentation could differ between the two as well.
-    said = dict.fromkeys(("shift", "rotation", "zoom", "warp", "colour", "mirror", "upend", "turn"), False)
+    said = dict.fromkeys((*DISTORTIONS, "mirror", "upend", "turn"), False)
     for kind, seed in product(("jpg", "png"), range(3)):
         run = tmp_path / f"run-{kind}-{seed}"
         run_fit(
