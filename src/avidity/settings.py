@@ -57,6 +57,9 @@ class DataSettings(_Section):
     folds: int | None = Field(None, ge=2, le=100)
     label: str | None = Field(None, min_length=1)
     group: str | None = Field(None, min_length=1)
+    auto_group: bool = True
+    train_on_validation: bool = False
+    resize: Literal["auto", "stretch", "pad"] = "auto"
 
 
 class SearchSettings(_Section):

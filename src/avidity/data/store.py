@@ -11,11 +11,12 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avidity.data.arrays import ArrayImages, checksums
-from avidity.data.images import Canvas, Chunk, Images, Pace, Pacer, Pixels, check_scale
+from avidity.data.images import Canvas, Chunk, Images, LabelledImages, Pace, Pacer, Pixels, check_scale
 from avidity.data.mosaic import TILE_SIDE
 from avidity.data.scratch import Spool
 from avidity.data.skipping import Skipped
 from avidity.errors import AvidityError
+from avidity.settings import DataSettings
 
 SCRATCH_SIDE = 128
 """The most that a network from scratch makes use of."""
@@ -48,6 +49,8 @@ class ImageStore:
     checksums: Sequence[int]
     large_originals: Sequence[Images] = ()
     """The parts as they were given, if the canvas is much smaller than their images."""
+    notes: Sequence[str] = ()
+    """What `fit` should tell the user about how the pixels were read."""
 
     @cached_property
     def mosaics(self) -> Pixels:
@@ -72,8 +75,9 @@ class ImageStore:
         return (time.monotonic() - started) * len(self.pixels) / max(count, 1)
 
 
-def build_store(parts: Sequence[Images], max_side: int, pace: Pace) -> ImageStore:
+def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: DataSettings, pace: Pace) -> ImageStore:
     """Brings the parts, end to end, to the first one's canvas. `max_side` bounds the sides' geometric mean."""
+    parts = [part.images for part in labelled]
     natural = parts[0].natural_canvas()
     canvas = _common_canvas(parts, natural, max_side)
     total = sum(map(len, parts))

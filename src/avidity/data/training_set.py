@@ -107,7 +107,7 @@ def read_training_set(data: Data, settings: Settings, pace: Pace) -> TrainingSet
     named_groups = [name for part in parts for name in group_names(part, group)] if group else []
     for_trunks = settings.uses_trunks and len(labels) <= _MOST_AT_TRUNK_SIDE
     max_side = settings.data.max_side or (_TRUNK_SIDE if for_trunks else SCRATCH_SIDE)
-    store = build_store([part.images for part in parts], max_side, pace)
+    store = build_store(parts, max_side, settings.data, pace)
 
     labels, is_training = labels[store.rows], store.rows < len(train.labels)
     counts = np.bincount(labels[is_training], minlength=len(classes))
@@ -117,7 +117,7 @@ def read_training_set(data: Data, settings: Settings, pace: Pace) -> TrainingSet
         )
     groups = store.duplicate_groups
     groups = joined(groups, [named_groups[row] for row in store.rows]) if group else groups
-    notes = [*train.notes, *([] if group else grouping_hint(train))]
+    notes = [*train.notes, *store.notes, *([] if group else grouping_hint(train))]
 
     # A validation image whose copy or group is among the training images is no test of anything, and trains.
     validation = ~np.isin(groups, groups[is_training])

@@ -16,8 +16,8 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from avidity.errors import AvidityError
+from avidity.runs.migrations import FORMAT, upgraded
 
-FORMAT = 1
 _MANIFEST, _JOURNAL, _LOCK = "run.json", "journal.jsonl", ".lock"
 MODEL, SUMMARY, SEARCH_STATE, DATA = "model.json", "summary.json", "search.json", "data.json"
 FOLDS, CHECKPOINT, STORE = "folds.safetensors", "checkpoint.safetensors", "store.safetensors"
@@ -110,7 +110,7 @@ class RunFolder:
         return (self.path / name).is_file()
 
     def manifest(self) -> dict[str, Any]:
-        return self.read_record(_MANIFEST, dict[str, Any])
+        return upgraded(self.read_record(_MANIFEST, dict[str, Any]))
 
     def members(self) -> list[int]:
         """The candidates in the model, if there is one."""
