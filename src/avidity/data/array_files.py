@@ -4,6 +4,7 @@ import gzip
 import math
 import re
 import zipfile
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -13,14 +14,17 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avidity.data.arrays import ArrayImages, labelled_arrays
+from avidity.data.columns import heading_key
 from avidity.data.folders import is_clutter
 from avidity.data.images import Canvas, LabelledImages, Pace, Pacer, reading
+from avidity.data.individuals import names_individuals
 from avidity.data.parts import PART_NAMES, Source
 from avidity.data.scratch import Spool
 from avidity.errors import AvidityError
 
 _IDX_IMAGES = re.compile(r"(?:.*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz)?")
 _PIECE_BYTES = 1 << 22
+_NPZ_CURE = "Save numeric or text arrays, not Python objects, with numpy.savez."
 
 
 def read_npy(path: Path, canvas: Canvas) -> ArrayImages:
@@ -43,23 +47,20 @@ def read_npy(path: Path, canvas: Canvas) -> ArrayImages:
 
 
 def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
-    cure = "Save numeric or text arrays, not Python objects, with numpy.savez."
-    with reading(path, cure), zipfile.ZipFile(path) as archive:
+    with reading(path, _NPZ_CURE), zipfile.ZipFile(path) as archive:
         keys = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
     def load(name: str, images: str, labels: str) -> LabelledImages:
         if labels not in keys:
             raise AvidityError(f"{path} has {images} but no {labels}. Add the labels under that key.")
-        with reading(path, cure), np.load(path) as arrays:
+        with reading(path, _NPZ_CURE), np.load(path) as arrays:
             part = labelled_arrays(_unpack(arrays.zip, keys[images], pace), arrays[keys[labels]], f"{path}:{images}")
-            key = keys.get(f"{group}_{name}".lower()) or keys.get(f"{name}_{group}".lower())
-            if not (group and key):
-                return part
-            if len(groups := arrays[key].ravel().tolist()) != len(part.labels):
-                raise AvidityError(
-                    f"{path}:{key} has {len(groups)} groups for {len(part.labels)} images. Give one each."
-                )
-            return replace(part, columns={group: groups})
+        extras = {
+            heading: member
+            for key, member in keys.items()
+            if (heading := key.removesuffix(f"_{name}").removeprefix(f"{name}_")) != key or len(parts) == 1
+        }
+        return _with_columns(part, path, extras, group)
 
     parts: Source = {
         part: partial(load, name, images, labels)
@@ -73,6 +74,28 @@ def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
             "It needs x_train and y_train, or train_images and train_labels."
         )
     return parts
+
+
+def _with_columns(part: LabelledImages, path: Path, extras: Mapping[str, str], group: str | None) -> LabelledImages:
+    """Adds the array that --group names, which has to be usable, or else those that name individuals."""
+    columns, notes = {}, []
+    for heading, member in extras.items():
+        if not (heading_key(heading) == heading_key(group) if group else names_individuals(heading)):
+            continue
+        try:
+            with reading(path, _NPZ_CURE), np.load(path) as arrays:
+                cells = np.ravel(arrays[member])
+            if len(cells) != len(part.labels):
+                raise AvidityError(f"It has {len(cells)} groups for {len(part.labels)} images. Give one each.")
+            if cells.dtype.kind == "V":
+                raise AvidityError(f"It holds records. {_NPZ_CURE}")
+            columns[heading] = cells.tolist()
+        except AvidityError as error:
+            problem = f"{path}:{member.removesuffix('.npy')} cannot group the images. {error}"
+            if group:
+                raise AvidityError(problem) from None
+            notes.append(problem)
+    return replace(part, columns=columns, notes=tuple(notes))
 
 
 def _unpack(archive: zipfile.ZipFile, name: str, pace: Pace) -> NDArray[Any]:
