@@ -20,6 +20,7 @@ KINDS = {
         "augmentation": {"turn": True},
         "ensemble": {"max_members": 2},
     },
+    "padded": {"data": {"resize": "pad"}},
     "poses": {"augmentation": {"mirror": True}},
     "tiles": {"data": {"max_side": 8}, "steps": 300, "training": {"batch_size": 4}},
     "simple": {"strategy": "immunes", "immunes": {"stem_width": 4}},
@@ -39,6 +40,7 @@ def test_both_formats_agree_with_python_at_any_size(tmp_path, trunk_file, monkey
         shifts = np.random.default_rng(0).integers(4, size=(30, 2))
         images = np.stack([np.roll(image, shift, (0, 1)) for image, shift in zip(images, shifts, strict=True)])
     images = {"simple": images.astype(np.uint16) * 200, "block": images[..., :2] / 255}.get(kind, images)
+    images = images + np.float32([0, 300, 900]) if kind == "padded" else images
     settings = {"steps": 12, "backbones": [str(trunk_file)] * (kind == "trunk")} | KINDS[kind]
     run_fit(save_npz(tmp_path / "data.npz", x_train=images, y_train=labels), tmp_path / "run", **settings)
     ensemble = load_ensemble(RunFolder.open(tmp_path / "run"))
@@ -54,7 +56,12 @@ def test_both_formats_agree_with_python_at_any_size(tmp_path, trunk_file, monkey
         == [0, 1, 2]
     )
     assert session.get_inputs()[0].shape[:3] == ["batch", "height", "width"]
-    for batch in (images[:1], images[:5, :7, 1:], np.tile(images[:2], (1, 9, 4, 1))):
+    for batch in (
+        images[:1],
+        images[:5, :7, 1:],
+        np.tile(images[:2], (1, 9, 4, 1)),
+        np.tile(images[:2, :2], (1, 1, 9, 1)),
+    ):
         pixels = torch.from_numpy(batch.astype(ensemble.record.canvas.dtype))
         assert np.allclose(session.run(None, {"pixels": pixels.numpy()})[0], ensemble(pixels), atol=1e-3)
         assert torch.allclose(module(pixels), ensemble(pixels), atol=1e-3)

@@ -12,8 +12,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avidity.data.images import Canvas, Chunk, bands_convert, checksum, to_canvas
-from avidity.data.pictures import Bitmap, Picture, open_picture
+from avidity.data.images import Canvas, Chunk, bands_convert, checksum, to_canvas, with_margins
+from avidity.data.pictures import Bitmap, Picture, Size, open_picture
 from avidity.data.resize import resize
 from avidity.errors import AvidityError
 
@@ -51,7 +51,7 @@ class FileImages:
 
     def natural_canvas(self) -> Canvas:
         """The typical form of a sample. Any file might be in colour; the store drops colour if none is."""
-        sample, problems = self._sample(), []
+        sample, problems = self.sample().files, []
         forms: dict[ImageFile, tuple[int, int, int, str]] = {}
         for file in sample:
             try:
@@ -68,7 +68,7 @@ class FileImages:
 
     def peak(self, canvas: Canvas) -> float:
         """The largest magnitude in a sample."""
-        sample = FileImages(self._sample()).read(canvas, draft=True)
+        sample = self.sample().read(canvas, draft=True)
         return max((float(chunk.images.abs().max()) for chunk in sample if chunk.rows), default=0.0)
 
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
@@ -102,8 +102,15 @@ class FileImages:
         finally:
             pool.shutdown(cancel_futures=True)
 
-    def _sample(self) -> list[ImageFile]:
-        return self.files[:: 1 + len(self) // _SAMPLE]
+    def sample(self) -> "FileImages":
+        return FileImages(self.files[:: 1 + len(self) // _SAMPLE])
+
+    def size(self, row: int) -> Size | None:
+        """From the header. None if that is damaged, which `read` reports."""
+        with suppress(Exception):
+            picture = open_picture(self.files[row].content())
+            return picture.height, picture.width
+        return None
 
 
 def _problem(file: ImageFile, error: Exception) -> str:
@@ -126,13 +133,13 @@ def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> Tensor:
     if not bands_convert(picture.bands, canvas):
         bands = "is a grey or colour image" if picture.bands in (1, 3) else f"has {picture.bands} bands"
         raise ValueError(f"it {bands}, but the training images have {canvas.bands} band(s)")
-    least = round(_DRAFT_MARGIN * canvas.height), round(_DRAFT_MARGIN * canvas.width)
+    height, width = canvas.inner_size((picture.height, picture.width))
+    least = round(_DRAFT_MARGIN * height), round(_DRAFT_MARGIN * width)
     pixels = picture.decode(least if draft else None)
     if draft and picture.is_jpeg and (canvas.bands, canvas.dtype) == (3, "uint8"):
         # The store rounds to bytes anyway, and resizing them takes a fraction of the time.
-        return resize(
-            torch.from_numpy(np.array(pixels[None], order="C")).permute(0, 3, 1, 2), canvas.height, canvas.width
-        )
+        image = torch.from_numpy(np.array(pixels[None], order="C")).permute(0, 3, 1, 2)
+        return with_margins(resize(image, height, width), canvas)
     if picture.dtype == "float32" and not np.isfinite(pixels).all():
         row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
         raise ValueError(f"it has NaN or infinity at row {row}, column {column}; replace such values")

@@ -19,7 +19,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from avidity.data.mosaic import MOSAIC_SIDE, mosaic_lines
-from avidity.data.resize import resize
+from avidity.data.resize import pad, resize, size_within
 from avidity.errors import AvidityError
 
 Label = int | str
@@ -47,6 +47,8 @@ class Canvas:
     """uint8, uint16 or float32."""
     is_mosaic: bool = False
     """Whether the images are cut into tiles in place of being resized."""
+    padding: tuple[float, ...] = ()
+    """Each band's value in the margins of an image that keeps its proportions. Without it images are stretched."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -56,6 +58,10 @@ class Canvas:
     def chunk_size(self) -> int:
         """The same for a mosaic, so that the two can be read in step."""
         return max(1, CHUNK_ELEMENTS // (self.height * self.width * self.bands))
+
+    def inner_size(self, size: Sequence[int]) -> tuple[int, int]:
+        """The height and width that an image of this size is resized to."""
+        return size_within(size, self.height, self.width) if self.padding else (self.height, self.width)
 
 
 @dataclass(frozen=True)
@@ -131,10 +137,14 @@ def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
     """Resizes or cuts, and converts between grey and colour. Other band counts must match already."""
     if canvas.is_mosaic:
         rows, columns = (mosaic_lines(side).numpy() for side in pixels.shape[1:3])
-        images = as_tensor(pixels.take(rows, 1).take(columns, 2))
-    else:
-        images = resize(_narrowed(pixels, canvas.width), canvas.height, canvas.width)
-    return with_bands(images, canvas.bands)
+        return with_bands(as_tensor(pixels.take(rows, 1).take(columns, 2)), canvas.bands)
+    height, width = canvas.inner_size(pixels.shape[1:3])
+    return with_margins(with_bands(resize(_narrowed(pixels, width), height, width), canvas.bands), canvas)
+
+
+def with_margins(images: Tensor, canvas: Canvas) -> Tensor:
+    """Takes images that have the canvas's bands and its inner size."""
+    return pad(images, canvas.height, canvas.width, canvas.padding) if canvas.padding else images
 
 
 def with_bands(images: Tensor, bands: int) -> Tensor:

@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from avidity.data.arrays import ArrayImages, checksums
 from avidity.data.images import Canvas, Chunk, Images, LabelledImages, Pace, Pacer, Pixels, check_scale
 from avidity.data.mosaic import TILE_SIDE
+from avidity.data.proportions import padded, reason_to_pad
 from avidity.data.scratch import Spool
 from avidity.data.skipping import Skipped
 from avidity.errors import AvidityError
@@ -80,6 +81,11 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     parts = [part.images for part in labelled]
     natural = parts[0].natural_canvas()
     canvas = _common_canvas(parts, natural, max_side)
+    notes = []
+    if reason := settings.resize == "auto" and reason_to_pad(labelled[0]):
+        notes.append(f"The images' proportions {reason}, so they are kept: images are padded, not stretched.")
+    if reason or settings.resize == "pad":
+        canvas = padded(canvas, labelled[0])
     total = sum(map(len, parts))
     spool = _spool_for(total, canvas)
     skipped, pacer = Skipped(total), Pacer(pace, total)
@@ -101,13 +107,14 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
         first_row += len(part)
     pixels = spool.as_array((len(rows), *canvas.shape), canvas.dtype)
     if grey:
-        pixels, canvas = pixels[..., :1], replace(canvas, bands=1)
+        pixels, canvas = pixels[..., :1], replace(canvas, bands=1, padding=canvas.padding[:1])
     numbers: dict[bytes, int] = {}
     groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
     shrinkage = (natural.height * natural.width) ** 0.5 / min(max_side, SCRATCH_SIDE)
     is_large = shrinkage >= _SHRINKAGE_THAT_LOSES_DETAIL and min(natural.height, natural.width) >= TILE_SIDE
     described = _describe(pixels, canvas)
-    return ImageStore(pixels, described, groups, np.array(rows), skipped.problems, sources, parts if is_large else ())
+    originals = parts if is_large else ()
+    return ImageStore(pixels, described, groups, np.array(rows), skipped.problems, sources, originals, notes)
 
 
 def _spool_for(count: int, canvas: Canvas) -> Spool:

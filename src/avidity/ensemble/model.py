@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from avidity.data.images import Canvas, Label, with_bands
+from avidity.data.images import Canvas, Label, with_bands, with_margins
 from avidity.data.mosaic import cut_mosaic
 from avidity.data.resize import resize
 from avidity.ensemble.calibration import Calibration
@@ -85,7 +85,8 @@ class Ensemble(nn.Module):
     def forward(self, pixels: Tensor) -> Tensor:
         images = with_bands(pixels.float().permute(0, 3, 1, 2), self.record.canvas.bands)
         canvas, mosaics = self.record.canvas, cut_mosaic(images) if self.record.has_tiles else None
-        return self.combine(self.poll(resize(images, canvas.height, canvas.width), mosaics))
+        shrunk = with_margins(resize(images, *canvas.inner_size(images.shape[2:])), canvas)
+        return self.combine(self.poll(shrunk, mosaics))
 
     def poll(self, shrunk: Tensor, mosaics: Tensor | None = None) -> Tensor:
         """Each member's probabilities for images on the canvas: (members, batch, classes)."""
