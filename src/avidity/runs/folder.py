@@ -4,12 +4,14 @@ import errno
 import json
 import os
 import shlex
+import zlib
 from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
 import safetensors.torch
+import torch
 from filelock import FileLock, Timeout
 from pydantic import TypeAdapter
 from safetensors import SafetensorError
@@ -22,6 +24,9 @@ _MANIFEST, _JOURNAL, _LOCK = "run.json", "journal.jsonl", ".lock"
 MODEL, SUMMARY, SEARCH_STATE, DATA = "model.json", "summary.json", "search.json", "data.json"
 FOLDS, CHECKPOINT, STORE = "folds.safetensors", "checkpoint.safetensors", "store.safetensors"
 THUMBNAILS, REPORT = "thumbnails.safetensors", "report.html"
+_CHECKSUM = "crc32"
+_LENGTH_BYTES = 8
+"""A safetensors file begins with the length of its JSON header."""
 
 Record = TypeVar("Record")
 
@@ -125,11 +130,11 @@ class RunFolder:
             return TypeAdapter(kind).validate_python(json.loads(path.read_bytes()))
 
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor]) -> None:
-        self.write(name, safetensors.torch.save({key: tensor.contiguous() for key, tensor in tensors.items()}))
+        self.write(name, _encode_tensors(tensors))
 
     def read_tensors(self, name: str) -> dict[str, Tensor]:
         with self._reading(name) as path:
-            return safetensors.torch.load(path.read_bytes())
+            return _decode_tensors(path.read_bytes())
 
     def remove(self, name: str) -> None:
         (self.path / name).unlink(missing_ok=True)
@@ -192,6 +197,38 @@ class RunFolder:
         except (OSError, ValueError, SafetensorError) as error:
             cause = str(error).splitlines()[0]
             raise AvidityError(f"{self.path / name} is missing or damaged ({cause}). Copy the run again.") from None
+
+
+def _encode_tensors(tensors: Mapping[str, Tensor]) -> bytes:
+    """With a checksum in the metadata, since safetensors itself notices no damage to the values."""
+    plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
+    return safetensors.torch.save(plain, {_CHECKSUM: _checksum(plain)})
+
+
+def _decode_tensors(content: bytes) -> dict[str, Tensor]:
+    """Damage raises ValueError or SafetensorError."""
+    tensors = safetensors.torch.load(content)
+    # The library gives metadata only for a path, and by now that may lead to a newer file.
+    header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")])
+    if (expected := (header.get("__metadata__") or {}).get(_CHECKSUM)) is None:
+        # Format 1 has no checksums. Neither weights nor probabilities are ever all zero.
+        floats = [tensor for tensor in tensors.values() if tensor.is_floating_point() and tensor.numel()]
+        if floats and not any(tensor.any() for tensor in floats):
+            raise ValueError("all its values are zero")
+    elif expected != _checksum(tensors):
+        raise ValueError("its checksum does not match")
+    return tensors
+
+
+def _checksum(tensors: Mapping[str, Tensor]) -> str:
+    """Of each contiguous tensor's name, type, shape and bytes, in the order of the names."""
+    crc = 0
+    for name, tensor in sorted(tensors.items()):
+        crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)
+        if tensor.numel():
+            # A lone element may have any stride, which flatten() would keep and view() refuse.
+            crc = zlib.crc32(tensor.as_strided([tensor.numel()], [1]).view(torch.uint8).numpy().data, crc)
+    return f"{crc:08x}"
 
 
 def _partial(name: str) -> str:
