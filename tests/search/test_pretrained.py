@@ -50,19 +50,25 @@ def trunk_lines(run):
 def mock_hub(trunk_file, tmp_path, monkeypatch):
     """`mode` says how it answers."""
     content = trunk_file.read_bytes()
+    bodies = {
+        "stalls": content[: 1 << 19],
+        "garbage": b"x" * len(content),
+        "garbage without a digest": b"x" * len(content),
+        "one wrong byte": content[:-1] + bytes([content[-1] ^ 1]),
+    }
 
     class Handler(BaseHTTPRequestHandler):
         def do_HEAD(self):
             server.requests.append(self.path)
             self.send_response(404 if server.mode == "missing" else 200)
             self.send_header("X-Repo-Commit", "a" * 40)
-            self.send_header("ETag", hashlib.sha256(content).hexdigest())
+            self.send_header("ETag", "opaque" if "without" in server.mode else hashlib.sha256(content).hexdigest())
             self.send_header("Content-Length", str(len(content)))
             self.end_headers()
 
         def do_GET(self):
             self.do_HEAD()
-            self.wfile.write(content[: 1 << 19] if server.mode == "stalls" else content)
+            self.wfile.write(bodies.get(server.mode, content))
             if server.mode == "stalls":
                 over.wait()
 
@@ -79,6 +85,9 @@ def mock_hub(trunk_file, tmp_path, monkeypatch):
     for module in (plan, backbones):
         monkeypatch.setattr(module, "BUILT_IN", (ladder_of(NAME),))
     monkeypatch.setattr(plan, "_LEAST_FOR_TRUNKS", {"steps": 0})
+    # However long a busy machine takes to start the download's process, the Hub has not been silent.
+    monkeypatch.setattr(hub, "_SECONDS_OF_SILENCE", 3600)
+    monkeypatch.setattr(backbones, "_PATIENT_SECONDS", 3600)
     yield server
     over.set()
     server.shutdown()
@@ -106,10 +115,12 @@ def test_without_pretrained_networks_nothing_is_asked_of_the_hub(mock_hub, tmp_p
     assert not (mock_hub.requests or trunk_lines(run))
 
 
-@pytest.mark.parametrize("mode", ["stalls", "missing", "refuses"])
+@pytest.mark.parametrize("mode", ["stalls", "missing", "refuses", "garbage"])
 def test_a_hub_that_fails_costs_one_line_and_the_run_goes_on(mock_hub, tmp_path, monkeypatch, mode):
     mock_hub.mode = mode
-    monkeypatch.setattr(hub, "_SECONDS_OF_SILENCE", 3)
+    if mode in ("stalls", "refuses"):
+        # These never deliver, so the outcome is the same whenever the patience ends.
+        monkeypatch.setattr(hub, "_SECONDS_OF_SILENCE", 3)
     with socket.socket() as unanswered:
         unanswered.bind(("127.0.0.1", 0))
         if mode == "refuses":
@@ -117,6 +128,21 @@ def test_a_hub_that_fails_costs_one_line_and_the_run_goes_on(mock_hub, tmp_path,
         summary, run, notes = fit_with_notes(task(tmp_path), tmp_path / "run", steps=30, pretrained=True)
     assert notes.count("Going on without") == 1
     assert (summary.steps, trunk_lines(run)) == (30, [])
+
+
+@pytest.mark.parametrize("mode", ["garbage", "garbage without a digest", "one wrong byte"])
+def test_a_damaged_download_is_refused_and_leaves_nothing_in_the_cache(mock_hub, tmp_path, mode):
+    mock_hub.mode, notes = mode, []
+    with pytest.raises(AvidityError, match=f"Cannot fetch timm/{NAME}: .* damaged.* try again"):
+        fetch_weights((), notes.append)
+    assert " is at " not in "".join(notes)
+    assert not [*tmp_path.glob("cache/*/blobs/*"), *tmp_path.glob("cache/*/snapshots/*/*")]
+
+
+def test_a_damaged_file_in_the_cache_is_downloaded_again(mock_hub, trunk_file):
+    path = hub.Download(f"timm/{NAME}").wait(print)
+    path.write_bytes(path.read_bytes()[:-1000] + b"x" * 1000)
+    assert hub.Download(f"timm/{NAME}").wait(print).read_bytes() == trunk_file.read_bytes()
 
 
 @pytest.mark.parametrize("bands", [1, 5])

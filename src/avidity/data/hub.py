@@ -4,18 +4,23 @@ huggingface_hub retries for minutes and cannot be interrupted, so a download run
 module also is.
 """
 
+import hashlib
 import logging
 import math
 import os
 import queue
+import re
 import subprocess
 import sys
 import threading
 import time
 import weakref
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
+
+from safetensors import SafetensorError, safe_open
 
 from avidity.errors import AvidityError
 
@@ -29,17 +34,44 @@ class DownloadError(AvidityError):
 
 
 def cached_weights(repository: str) -> Path | None:
+    """A damaged file is removed from the cache, and raises DownloadError."""
     from huggingface_hub import try_to_load_from_cache
 
-    path = try_to_load_from_cache(repository, _FILE)
-    return Path(path) if isinstance(path, str) else None
+    if not isinstance(found := try_to_load_from_cache(repository, _FILE), str):
+        return None
+    # The cache links each file to a blob that is named after its ETag. Without links it holds the file itself.
+    path = Path(found)
+    target = path.parent / path.readlink() if path.is_symlink() else path
+    blob = target if target.parent.name == "blobs" else path
+    try:
+        if _is_intact(blob):
+            return path
+        blob.unlink(missing_ok=True)
+        path.unlink(missing_ok=True)
+    except OSError as error:
+        raise DownloadError(f"{path} is damaged or unreadable, and must be deleted ({error.strerror})") from None
+    raise DownloadError("the file that arrived was damaged, and has been deleted")
+
+
+def _is_intact(blob: Path) -> bool:
+    """huggingface_hub checks only a download's length. The ETag of a large file is its SHA-256."""
+    with blob.open("rb") as file:
+        if re.fullmatch("[0-9a-f]{64}", blob.name) and hashlib.file_digest(file, "sha256").hexdigest() != blob.name:
+            return False
+    with suppress(SafetensorError), safe_open(blob, "numpy"):
+        return True
+    return False
 
 
 class Download:
-    """It begins at once, unless the weights are in the cache."""
+    """It begins at once, unless the weights are intact in the cache."""
 
     def __init__(self, repository: str) -> None:
-        self._repository, self._path = repository, cached_weights(repository)
+        self._repository = repository
+        self._path: Path | None = None
+        self._failure: DownloadError | None = None
+        with suppress(DownloadError):  # A damaged file is downloaded again.
+            self._path = cached_weights(repository)
         if not self._path:
             # -P keeps the working folder's files from being imported. Xet reports its progress too seldom.
             command = [sys.executable, "-P", "-m", __name__, repository]
@@ -54,14 +86,16 @@ class Download:
 
     def wait(self, note: Callable[[str], None], seconds: float = math.inf, silence: float | None = None) -> Path:
         """Gives up as soon as it is silent for too long, or too slow to end in time."""
-        if not self._path:
+        if not (self._path or self._failure):
             try:
                 self._follow(note, time.monotonic() + seconds, silence or _SECONDS_OF_SILENCE)
+                self._path = cached_weights(self._repository)
+            except DownloadError as error:
+                self._failure = error
             finally:
                 self._stop()
-            self._path = cached_weights(self._repository)
         if not self._path:
-            raise DownloadError("the download failed")
+            raise self._failure or DownloadError("the download failed")
         return self._path
 
     def _follow(self, note: Callable[[str], None], deadline: float, silence: float) -> None:
