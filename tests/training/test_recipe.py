@@ -4,6 +4,7 @@ import pytest
 import torch
 from torch import nn
 
+from avidity.nets.layout import to_device
 from avidity.training.device import choose_hardware
 from avidity.training.optimiser import Optimiser
 from avidity.training.patience import Patience
@@ -13,9 +14,7 @@ from avidity.training.scoring import EarlyStopping
 
 def test_the_papers_recipe_is_pytorchs_adam_with_warm_restarts(device):
     torch.manual_seed(0)
-    ours = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Conv2d(4, 2, 1)).to(
-        device, memory_format=torch.channels_last
-    )
+    ours = to_device(nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Conv2d(4, 2, 1)), torch.device(device))
     theirs, images = copy.deepcopy(ours), torch.randn(5, 3, 6, 6, device=device)
     recipe = Recipe(5, adam_rate=0.05, weight_decay=0.1, optimiser="adam", schedule="cosine", restarts=(3 / 21, 9 / 21))
     optimiser = Optimiser(ours, recipe, choose_hardware(device, "float32"))
@@ -32,9 +31,7 @@ def test_the_papers_recipe_is_pytorchs_adam_with_warm_restarts(device):
 
 def test_si_enas_s_recipe_is_pytorchs_nesterov_sgd_with_drops(device):
     torch.manual_seed(0)
-    ours = nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Conv2d(4, 2, 1)).to(
-        device, memory_format=torch.channels_last
-    )
+    ours = to_device(nn.Sequential(nn.Conv2d(3, 4, 3), nn.Tanh(), nn.Conv2d(4, 2, 1)), torch.device(device))
     theirs, images = copy.deepcopy(ours), torch.randn(5, 3, 6, 6, device=device)
     recipe = Recipe(5, weight_decay=0.1, optimiser="sgd", schedule="steps", drops=(0.5, 0.75))
     optimiser = Optimiser(ours, recipe, choose_hardware(device, "float32"))

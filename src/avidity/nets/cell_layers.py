@@ -17,7 +17,8 @@ class AveragePool(nn.Module):
 
     def forward(self, maps: Tensor) -> Tensor:
         if not maps.is_cpu:
-            return F.avg_pool2d(maps.relu(), 3, 1, 1)
+            # Padded beforehand: before PyTorch 2.14, CUDA's own padding gives wrong gradients in channels-last.
+            return F.avg_pool2d(F.pad(maps.relu(), (1, 1, 1, 1)), 3, 1)
         return F.conv2d(maps.relu(), maps.new_full((maps.shape[1], 1, 3, 3), 1 / 9), padding=1, groups=maps.shape[1])
 
 

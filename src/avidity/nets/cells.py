@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from avidity.nets.cell_layers import build_layer
+from avidity.nets.layout import to_device
 from avidity.spaces.cells import Stack
 from avidity.spaces.wiring import Layer, Wiring, wire_one
 
@@ -53,7 +54,7 @@ class NodeStore(nn.Module):
 
     def cut_out(self, stack: Stack, batches: Iterable[Tensor]) -> CellNetwork:
         """A network with a copy of its weights, and with statistics of its own from these images."""
-        network = CellNetwork(stack).to(next(self.parameters()).device).to(memory_format=torch.channels_last)
+        network = to_device(CellNetwork(stack), next(self.parameters()).device)
         network.load_state_dict(self.state_dict(), strict=False)
         torch.optim.swa_utils.update_bn(batches, network)
         return network.eval()

@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from torch.utils.flop_counter import FlopCounterMode
 
 from avidity.errors import AvidityError
+from avidity.nets.layout import safe_pooling
 from avidity.nets.operations import BUILDERS, BUILT_IN
 from avidity.spaces.graph import Graph, Node, choices_of
 from avidity.spaces.shapes import Cost, Shape
@@ -55,7 +56,9 @@ class GraphNetwork(nn.Module):
     def forward(self, images: Tensor) -> Tensor:
         maps = [self.stem(images)]
         for node, operation in zip(self.architecture.nodes, self.nodes.values(), strict=True):
-            maps.append(operation(maps[-1] if node.skip_from is None else _merge(maps[-1], maps[node.skip_from], node)))
+            merged = maps[-1] if node.skip_from is None else _merge(maps[-1], maps[node.skip_from], node)
+            with safe_pooling(merged):
+                maps.append(operation(merged))
         pooled = F.avg_pool2d(maps[-1], self._last_size), F.max_pool2d(maps[-1], self._last_size)
         # Interleaved, so that a channel's features keep their place when the width changes.
         return self.classifier(self.head(torch.stack(pooled, 2).flatten(1)))

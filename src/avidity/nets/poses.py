@@ -9,6 +9,8 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor
 
+from avidity.nets.layout import layout_on
+
 Logits = Callable[[Tensor], Tensor]
 
 
@@ -26,7 +28,7 @@ def in_every_pose(logits_of: Logits, images: Tensor, poses: int) -> Tensor:
 
 def _posed(batches: Sequence[Tensor]) -> Tensor:
     turned = torch.cat([_turned(batch, 4 // len(batches) * pose) for pose, batch in enumerate(batches)])
-    return turned if torch.compiler.is_exporting() else turned.contiguous(memory_format=torch.channels_last)
+    return turned if torch.compiler.is_exporting() else turned.contiguous(memory_format=layout_on(turned.device))
 
 
 def _turned(images: Tensor, quarters: int) -> Tensor:

@@ -12,6 +12,7 @@ from torch import Tensor, nn
 
 from avidity.data.resize import resize
 from avidity.errors import AvidityError
+from avidity.nets.layout import layout_on, safe_pooling
 from avidity.spaces.shapes import Cost
 from avidity.spaces.transfer import Tap, Transfer
 
@@ -83,8 +84,9 @@ class Trunk(nn.Module):
 
     def forward(self, images: Tensor) -> Tensor:
         images = resize(torch.addcmul(self.offset.float(), images.float(), self.gain.float()), self.side, self.side)
-        images = images.to(self.gain.dtype, memory_format=torch.channels_last)
-        found = self._stages(images, self._stage_numbers)
+        images = images.to(self.gain.dtype, memory_format=layout_on(images.device))
+        with safe_pooling(images):
+            found = self._stages(images, self._stage_numbers)
         if (last := self.taps[-1]).kind == "units":
             summary = found.get(("token", last.stage), found["mean", last.stage])
             found["units", last.stage] = (F.layer_norm(summary, summary.shape[1:]) @ self.mixture).relu()

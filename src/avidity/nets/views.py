@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 import torch
 from torch import Tensor, nn
 
+from avidity.nets.layout import layout_on
 from avidity.spaces.augmentation import View
 
 _TURNS: dict[View, Callable[[Tensor], Tensor]] = {
@@ -22,5 +23,5 @@ def vote(network: nn.Module, images: Tensor, views: Sequence[View]) -> Tensor:
     # One batch for all views: for a single image the calls cost more than the arithmetic.
     turned = torch.cat([_TURNS[view](images) for view in views]) if len(views) > 1 else _TURNS[views[0]](images)
     if not torch.compiler.is_exporting():
-        turned = turned.contiguous(memory_format=torch.channels_last)
+        turned = turned.contiguous(memory_format=layout_on(turned.device))
     return network(turned).float().softmax(1).unflatten(0, (len(views), -1, tiles)).mean((0, 2))

@@ -1,7 +1,8 @@
 """Which device trains, and in what precision."""
 
 import sys
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -52,6 +53,37 @@ class Hardware:
             torch.accelerator.synchronize(self.device)
 
 
+@contextmanager
+def full_float32() -> Iterator[None]:
+    """Keeps float32 convolutions and matrix products from being rounded to TF32, as cuDNN's are by default.
+
+    The flags belong to the process, so a generator must not yield in here. torch.export refuses to run under them.
+    """
+    backends, cudnn, mkldnn = torch.backends, torch.backends.cudnn, torch.backends.mkldnn
+    with ExitStack() as stack:
+        # From the general to the particular: a flag that was never set follows the one above it, and stays unset.
+        for scope in (backends, cudnn, cudnn.conv, backends.cuda.matmul, mkldnn.conv, mkldnn.matmul):
+            stack.enter_context(_flag(scope, "fp32_precision", "ieee"))
+        yield
+
+
+@contextmanager
+def cudnn_kernels(*, repeatable: bool) -> Iterator[None]:
+    """Chooses kernels without timing them. cudnn.flags would fail in a program that has set an fp32_precision."""
+    cudnn = torch.backends.cudnn
+    with _flag(cudnn, "enabled", True), _flag(cudnn, "benchmark", False), _flag(cudnn, "deterministic", repeatable):
+        yield
+
+
+@contextmanager
+def _flag(scope: object, name: str, value: object) -> Iterator[None]:
+    with ExitStack() as stack:
+        if (before := getattr(scope, name)) != value:
+            stack.callback(setattr, scope, name, before)
+            setattr(scope, name, value)
+        yield
+
+
 def is_out_of_memory(error: Exception) -> bool:
     # Only CUDA has an error class for it.
     return isinstance(error, MemoryError) or any(
@@ -84,4 +116,7 @@ def _has_native_bfloat16(device: torch.device) -> bool:
     # Emulated bfloat16 is several times slower than float32.
     if device.type == "cuda":
         return torch.cuda.get_device_capability(device) >= (8, 0)
-    return device.type == "cpu" and bool(torch.cpu.get_capabilities().get("avx512_bf16"))
+    if device.type != "cpu" or not torch.cpu.get_capabilities().get("avx512_bf16"):
+        return False
+    # ATEN_CPU_CAPABILITY and ONEDNN_MAX_CPU_ISA can hold the libraries below what the processor has.
+    return torch.backends.cpu.get_cpu_capability() == "AVX512" and torch.ops.mkldnn._is_mkldnn_bf16_supported()

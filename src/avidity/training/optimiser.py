@@ -5,7 +5,7 @@ computes in bfloat16, and creating any torch.optim.Optimizer imports PyTorch's c
 """
 
 from collections import defaultdict
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
 import torch
 from torch import Tensor, nn
@@ -17,6 +17,8 @@ from avidity.training.recipe import Recipe
 
 Gradients = Sequence[tuple[Tensor, Tensor]]
 """Weights, each with its gradient."""
+Matrices = tuple[list[Tensor], list[Tensor]]
+"""The same weights and gradients, with filters as matrices."""
 
 
 class Optimiser:
@@ -37,12 +39,12 @@ class Optimiser:
         gradients = list(zip(weights, torch.autograd.grad(loss, weights, materialize_grads=True), strict=True))
         match self._recipe.optimiser:
             case "muon":
-                self._muon([pair for pair in gradients if pair[0].ndim == 4], rate_factor)
-                self._adam([pair for pair in gradients if pair[0].ndim != 4], rate_factor)
+                _update(self._muon, [pair for pair in gradients if pair[0].ndim == 4], rate_factor)
+                _update(self._adam, [pair for pair in gradients if pair[0].ndim != 4], rate_factor)
             case "adam":
-                self._adam(gradients, rate_factor)
+                _update(self._adam, gradients, rate_factor)
             case "sgd":
-                self._sgd(gradients, rate_factor)
+                _update(self._sgd, gradients, rate_factor)
 
     def load(self, state: Mapping[str, Tensor]) -> None:
         self.state = {key: tensor.to(self._weights[0].device, copy=True) for key, tensor in state.items()}
@@ -51,23 +53,22 @@ class Optimiser:
         for quantity in ("momentum", "square", "count"):
             self.state.pop(f"{self._names[weight]}/{quantity}", None)
 
-    def _muon(self, gradients: Gradients, rate_factor: Tensor) -> None:
+    def _muon(self, gradients: Gradients, matrices: Matrices, rate_factor: Tensor) -> None:
         rate, keep = rate_factor * self._recipe.muon_rate, self._recipe.muon_momentum
         # Filters of one shape are orthogonalised together: for small ones the calls cost more than the products.
         alike: dict[torch.Size, list[tuple[Tensor, Tensor]]] = defaultdict(list)
-        for (weight, gradient), momentum in zip(gradients, self._kept("momentum", gradients), strict=True):
-            gradient = _as_matrix(gradient)
+        for weight, gradient, momentum in zip(*matrices, self._kept("momentum", gradients), strict=True):
             torch.add(gradient, momentum, alpha=keep, out=momentum)
-            alike[momentum.shape].append((_as_matrix(weight), gradient.add(momentum, alpha=keep)))
+            alike[momentum.shape].append((weight, gradient.add(momentum, alpha=keep)))
         for (rows, _), group in alike.items():
-            matrices, steps = zip(*group, strict=True)
-            for matrix, direction in zip(matrices, _orthogonalise(torch.stack(steps), self._dtype), strict=True):
+            weights, steps = zip(*group, strict=True)
+            for matrix, direction in zip(weights, _orthogonalise(torch.stack(steps), self._dtype), strict=True):
                 # A fixed norm takes the place of weight decay: the normalisation that follows ignores scale.
                 matrix.mul_(rows**0.5 / matrix.norm().clamp(min=1e-7)).addcmul_(direction, rate, value=-1)
 
-    def _adam(self, gradients: Gradients, rate_factor: Tensor) -> None:
+    def _adam(self, gradients: Gradients, matrices: Matrices, rate_factor: Tensor) -> None:
         adam(
-            *_as_matrices(gradients),
+            *matrices,
             self._kept("momentum", gradients),
             self._kept("square", gradients),
             [],
@@ -83,9 +84,9 @@ class Optimiser:
             maximize=False,
         )
 
-    def _sgd(self, gradients: Gradients, rate_factor: Tensor) -> None:
+    def _sgd(self, gradients: Gradients, matrices: Matrices, rate_factor: Tensor) -> None:
         sgd(
-            *_as_matrices(gradients),
+            *matrices,
             [*self._kept("momentum", gradients)],
             fused=True,
             lr=rate_factor * self._recipe.sgd_rate,
@@ -110,8 +111,13 @@ def _as_matrix(filters: Tensor) -> Tensor:
     return filters.permute(0, 2, 3, 1).flatten(1) if filters.ndim == 4 else filters
 
 
-def _as_matrices(gradients: Gradients) -> tuple[list[Tensor], list[Tensor]]:
-    return [_as_matrix(weight) for weight, _ in gradients], [_as_matrix(one).contiguous() for _, one in gradients]
+def _update(rule: Callable[[Gradients, Matrices, Tensor], None], gradients: Gradients, rate_factor: Tensor) -> None:
+    matrices = [_as_matrix(weight) for weight, _ in gradients]
+    rule(gradients, (matrices, [_as_matrix(gradient).contiguous() for _, gradient in gradients]), rate_factor)
+    for (weight, _), matrix in zip(gradients, matrices, strict=True):
+        # In MPS's layout the matrix is a copy. Its columns keep their order, so a checkpoint suits every device.
+        if weight.ndim == 4 and not weight.is_contiguous(memory_format=torch.channels_last):
+            weight.copy_(matrix.view(len(weight), *weight.shape[2:], -1).permute(0, 3, 1, 2))
 
 
 def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:

@@ -6,6 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from avidity.nets.cells import NodeStore
+from avidity.nets.layout import layout_on, to_device
 from avidity.spaces.cells import Stack
 from avidity.spaces.wiring import Layer, Wiring, wire_one
 from avidity.training.device import Hardware
@@ -20,7 +21,7 @@ class SampledStore:
 
     def __init__(self, layers: Sequence[Layer], dropout: float, recipe: Recipe, hardware: Hardware) -> None:
         self._recipe, self._hardware = recipe, hardware
-        self.nodes = NodeStore(layers, dropout).to(hardware.device).to(memory_format=torch.channels_last)
+        self.nodes = to_device(NodeStore(layers, dropout), hardware.device)
         if recipe.he_initialised_head:
             nn.init.kaiming_normal_(self.nodes.get_parameter("layers.head.classifier.weight"))
         self.optimiser = Optimiser(self.nodes, recipe, hardware)
@@ -51,5 +52,5 @@ def predict_together(nodes: NodeStore, wiring: Wiring, images: Tensor, hardware:
     if nodes.training:
         nodes.eval()
     with hardware.autocast():
-        logits = nodes(wiring, images.to(hardware.dtype, memory_format=torch.channels_last))
+        logits = nodes(wiring, images.to(hardware.dtype, memory_format=layout_on(hardware.device)))
     return torch.stack(logits).float().softmax(2)

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 
 from avidity.nets.views import vote
 from avidity.spaces.augmentation import View
-from avidity.training.device import Hardware
+from avidity.training.device import Hardware, full_float32
 from avidity.training.patience import Patience
 
 
@@ -21,7 +21,7 @@ def predict_rows(
     # Without gradients a larger batch fits. It keeps an accelerator busy, but would spill a CPU's cache.
     batch_size *= 1 if hardware.device.type == "cpu" else 8
     network.eval()
-    with hardware.autocast():
+    with hardware.autocast(), full_float32():
         votes = [vote(network, images[batch].to(hardware.dtype), [view]) for batch in rows.split(batch_size)]
     return torch.cat(votes).cpu()
 

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 
 from avidity.data.resize import resize
 from avidity.nets.build import Network
+from avidity.nets.layout import layout_on, to_device
 from avidity.nets.transfer import TransferNetwork
 from avidity.nets.views import vote
 from avidity.training.augment import augment, mix
@@ -32,7 +33,7 @@ class TrainingStep:
         teachers: Sequence[Network] = (),
     ) -> None:
         self._teachers = teachers
-        self.network = network.to(memory_format=torch.channels_last).train()
+        self.network = to_device(network, hardware.device).train()
         self._images, self._labels, self.recipe, self.hardware = images, labels, recipe, hardware
         self.optimiser = Optimiser(network, recipe, hardware)
         # A graph reads its inputs from fixed addresses.
@@ -82,7 +83,7 @@ def batch_loss(
     batch = augment(images.float(), recipe.augmentation, vigour)
     batch, own_shares = mix(batch, recipe.augmentation.mixing, vigour)
     with hardware.autocast():
-        logits = network(batch.to(hardware.dtype, memory_format=torch.channels_last)).float()
+        logits = network(batch.to(hardware.dtype, memory_format=layout_on(hardware.device))).float()
     losses = partial(F.cross_entropy, logits, label_smoothing=recipe.label_smoothing, reduction="none")
     loss = (losses(labels) if own_shares is None else losses(labels.roll(1)).lerp(losses(labels), own_shares)).mean()
     if not teachers:

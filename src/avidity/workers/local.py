@@ -17,11 +17,12 @@ from avidity.nets.build import Architecture, Network, build_network, cost_of, pa
 from avidity.nets.chain import ChainNetwork
 from avidity.nets.folding import fold_normalisation
 from avidity.nets.inheritance import inherit
+from avidity.nets.layout import to_device
 from avidity.spaces.augmentation import View
 from avidity.training.augment import augment
 from avidity.training.budget import Allowance
 from avidity.training.cache import ImageCache
-from avidity.training.device import Hardware, is_out_of_memory
+from avidity.training.device import Hardware, cudnn_kernels, is_out_of_memory
 from avidity.training.loop import Checkpoints, train
 from avidity.training.recipe import Recipe
 from avidity.training.scoring import EarlyStopping, predict_rows
@@ -119,7 +120,7 @@ class LocalWorker:
         accelerators = [] if device.type == "cpu" else [device]
         with (
             torch.random.fork_rng(accelerators, device_type=device.type),
-            torch.backends.cudnn.flags(enabled=True, deterministic=self._repeatable),
+            cudnn_kernels(repeatable=self._repeatable),
         ):
             # torch.manual_seed would seed every GPU, and only this one's state is put back.
             self.hardware.set_random_state(torch.Generator(device).manual_seed(seed).get_state())
@@ -172,7 +173,7 @@ class LocalWorker:
     def _teacher(self, architecture: Architecture, weights: Mapping[str, Tensor]) -> Network:
         network = build_network(architecture).eval()
         network.load_state_dict(weights)
-        fold_normalisation(network).to(self.hardware.device).to(memory_format=torch.channels_last)
+        to_device(fold_normalisation(network), self.hardware.device)
         return network
 
     def _predict(self, job: Job, network: nn.Module, view: View) -> Tensor:

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from avidity.nets.cells import NodeStore
+from avidity.nets.layout import to_device
 from avidity.spaces.cells import Stack
 from avidity.spaces.wiring import wire
 from avidity.training.sampled import SampledStore, predict_together
@@ -45,4 +46,4 @@ def _votes(worker: LocalWorker, nodes: NodeStore, request: tuple[Sequence[Stack]
 def _votes_on_cpu(
     worker: LocalWorker, nodes: NodeStore, request: tuple[Sequence[Stack], Sequence[Tensor]]
 ) -> list[Tensor]:
-    return [votes.cpu() for votes in _votes(worker, nodes.to(worker.hardware.device), request)]
+    return [votes.cpu() for votes in _votes(worker, to_device(nodes, worker.hardware.device), request)]

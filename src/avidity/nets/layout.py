@@ -1,0 +1,52 @@
+"""How images and filters lie in memory on each device, around the kernels that are wrong in channels-last."""
+
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from typing import Any, TypeVar
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor, nn
+from torch.overrides import TorchFunctionMode
+
+Module = TypeVar("Module", bound=nn.Module)
+
+
+def layout_on(device: torch.device) -> torch.memory_format:
+    """Channels-last is the faster, but on MPS it gives batch normalisation and pooling wrong gradients.
+
+    See pytorch/pytorch issues 175189, 175190 and 174345.
+    """
+    return torch.contiguous_format if device.type == "mps" else torch.channels_last
+
+
+def to_device(network: Module, device: torch.device) -> Module:
+    """In place, with its filters in that device's layout."""
+    return network.to(device).to(memory_format=layout_on(device))
+
+
+def safe_pooling(images: Tensor) -> AbstractContextManager[Any]:
+    """For a forward pass through layers that may be anyone's, such as a user's operation or a timm model."""
+    return ContiguousPooling() if torch.is_grad_enabled() and not images.is_cpu else nullcontext()
+
+
+class ContiguousPooling(TorchFunctionMode):
+    """Runs padded average pooling in the contiguous layout.
+
+    On CUDA before PyTorch 2.14 its gradient is wrong in channels-last (pytorch/pytorch issue 188344).
+    """
+
+    def __torch_function__(
+        self, func: Callable[..., Any], types: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+    ) -> Any:
+        return (_average_pool if func is F.avg_pool2d else func)(*args, **kwargs or {})
+
+
+def _average_pool(
+    input: Tensor, kernel_size: Any, stride: Any = (), padding: Any = 0, *args: Any, **kwargs: Any
+) -> Tensor:
+    if input.ndim != 4 or not any(padding if isinstance(padding, Sequence) else [padding]):
+        return F.avg_pool2d(input, kernel_size, stride, padding, *args, **kwargs)
+    # Unlike contiguous(), this also changes the strides of maps that have one pixel or one channel.
+    maps = input.to(memory_format=torch.contiguous_format)
+    return F.avg_pool2d(maps, kernel_size, stride, padding, *args, **kwargs).to(memory_format=layout_on(input.device))
