@@ -11,7 +11,7 @@ from avidity.data.files import ImageFile, is_image_name
 from avidity.data.folders import Folder, is_clutter
 from avidity.data.images import Pace, Pacer, reading
 from avidity.data.limits import MOST_FILE_BYTES, MOST_UNPACKED_BYTES
-from avidity.data.parts import part_named
+from avidity.data.parts import parts_named
 from avidity.data.scratch import Spool
 from avidity.errors import AvidityError
 
@@ -47,8 +47,8 @@ def unwrapped(root: Folder) -> Folder:
     """Packing a folder usually puts everything inside one of its name."""
     filled = [name for name, folder in root.folders.items() if folder.has_images()]
     if len(filled) == 1 and (inner := root.folders[filled[0]]).folders:
-        holds_parts = any(part_named(name) and folder.folders for name, folder in inner.folders.items())
-        if holds_parts or not part_named(filled[0]):
+        holds_parts = any(inner.folders[name].folders for name in parts_named(inner.folders))
+        if holds_parts or not parts_named(filled):
             return unwrapped(inner)
     return root
 

@@ -4,7 +4,7 @@ import gzip
 import math
 import re
 import zipfile
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
@@ -18,11 +18,12 @@ from avidity.data.columns import heading_key
 from avidity.data.folders import is_clutter
 from avidity.data.images import Canvas, LabelledImages, Pace, Pacer, reading
 from avidity.data.individuals import names_individuals
-from avidity.data.parts import PART_NAMES, Source
+from avidity.data.parts import PART_NAMES, Part, Source, other_words, parts_named
 from avidity.data.scratch import Spool
-from avidity.errors import AvidityError
+from avidity.errors import AvidityError, some
 
 _IDX_IMAGES = re.compile(r"(?:.*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz)?")
+_NPZ_IMAGES = re.compile("x_(.+)|(.+)_images")
 _PIECE_BYTES = 1 << 22
 _NPZ_CURE = "Save numeric or text arrays, not Python objects, with numpy.savez."
 
@@ -50,6 +51,14 @@ def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
     with reading(path, _NPZ_CURE), zipfile.ZipFile(path) as archive:
         keys = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
+    if not (parts := _npz_keys(keys)):
+        raise AvidityError(
+            f"{path} has the keys {', '.join(keys) or '(none)'}. "
+            "It needs x_train and y_train, or train_images and train_labels."
+        )
+    unread = sorted({key for key in keys if _NPZ_IMAGES.fullmatch(key)} - {images for _, images, _ in parts.values()})
+    notes = (f"These arrays in {path} are not read: {some(unread)}.",) if unread else ()
+
     def load(name: str, images: str, labels: str) -> LabelledImages:
         if labels not in keys:
             raise AvidityError(f"{path} has {images} but no {labels}. Add the labels under that key.")
@@ -60,25 +69,27 @@ def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
             for key, member in keys.items()
             if (heading := key.removesuffix(f"_{name}").removeprefix(f"{name}_")) != key or len(parts) == 1
         }
-        return _with_columns(part, path, extras, group)
+        return _with_columns(replace(part, notes=notes), path, extras, group)
 
-    parts: Source = {
-        part: partial(load, name, images, labels)
-        for name, part in PART_NAMES.items()
-        for images, labels in ((f"x_{name}", f"y_{name}"), (f"{name}_images", f"{name}_labels"))
-        if images in keys
-    }
-    if not parts:
-        raise AvidityError(
-            f"{path} has the keys {', '.join(keys) or '(none)'}. "
-            "It needs x_train and y_train, or train_images and train_labels."
-        )
-    return parts
+    return {part: partial(load, *names) for part, names in parts.items()}
+
+
+def _npz_keys(keys: Collection[str]) -> dict[Part, tuple[str, str, str]]:
+    """For each part, its name as it is spelled there, and the keys of its images and labels."""
+    names = {match[1] or match[2] for key in keys if (match := _NPZ_IMAGES.fullmatch(key))}
+    others = {name: part for name, part in parts_named(sorted(names)).items() if not other_words(name)}
+    found = {}
+    # The usual names come last, so that they win.
+    for name, part in [*others.items(), *PART_NAMES.items()]:
+        for images, labels in ((f"x_{name}", f"y_{name}"), (f"{name}_images", f"{name}_labels")):
+            if images in keys and (labels in keys or name in PART_NAMES):
+                found[part] = name, images, labels
+    return {part: found[part] for part in PART_NAMES.values() if part in found}
 
 
 def _with_columns(part: LabelledImages, path: Path, extras: Mapping[str, str], group: str | None) -> LabelledImages:
     """Adds the array that --group names, which has to be usable, or else those that name individuals."""
-    columns, notes = {}, []
+    columns, notes = {}, list(part.notes)
     for heading, member in extras.items():
         if not (heading_key(heading) == heading_key(group) if group else names_individuals(heading)):
             continue

@@ -7,12 +7,19 @@ from functools import partial
 
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.images import Label, LabelledImages
-from avidity.data.parts import PART_NAMES, Part, Source
+from avidity.data.individuals import names_individuals
+from avidity.data.part_columns import assign_parts, part_columns
+from avidity.data.parts import Part, Source
 from avidity.errors import AvidityError, some
 
-_LABEL_HEADINGS = ("label", "labels", "class", "classes", "classname", "classlabel", "category", "target", "y")
-_FORMULA_ERRORS = ("#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
-_PART_HEADINGS = ("split", "subset", "partition")
+_LABEL_HEADINGS = ("label", "labels", "class", "classes", "classname", "classlabel", "category", "target")
+_NO_LABEL = ("", "NaN", "<NA>", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
+_NO_NUMBER = ("na", "n/a", "nan", "null")
+"""Among numbers these mean no label. Among words, NA may be North America."""
+_ROW_NUMBERS = ("id", "imageid", "index", "column1", "unnamed:0", "indexlevel0")
+_NEVER_GUESSED = ("x", "width", "height", "fold", "kfold", "patient", "patientid")
+_OTHER_RANKS = {"kingdom", "phylum", "genus"}
+"""Beside these, "class" is one rank of a taxonomy."""
 
 
 @dataclass(frozen=True)
@@ -36,25 +43,31 @@ def is_label_heading(heading: str) -> bool:
 
 
 def find_column(headings: Sequence[str], wanted: str) -> str | None:
-    return next((heading for heading in headings if heading_key(heading) == heading_key(wanted)), None)
+    alike = (heading for heading in headings if heading_key(heading) == heading_key(wanted))
+    return wanted if wanted in headings else next(alike, None)
 
 
 def table_parts(table: Table, label: str | None) -> Source:
-    label_column = _label_column(table, label)
+    assigning = part_columns(table.columns)
+    label_column = _label_column(table, label, [heading for heading in table.columns if heading not in assigning])
+    assigning.pop(label_column, None)
+    parts, notes = assign_parts(assigning, table.places)
+    is_only = len(table.columns) == len(assigning) + 1
+    if not (label or heading_key(label_column) == "label" or (is_label_heading(label_column) and is_only)):
+        notes.append(f"The labels are taken from {label_column}.")
     rows: dict[Part, list[int]] = {}
-    for row, part in enumerate(_parts(table, label_column)):
+    for row, part in enumerate(parts):
         rows.setdefault(part, []).append(row)
-    return {part: partial(_labelled, table, label_column, bool(label), own) for part, own in rows.items()}
+    return {part: partial(_labelled, table, label_column, tuple(notes), own) for part, own in rows.items()}
 
 
-def _label_column(table: Table, asked: str | None) -> str:
+def _label_column(table: Table, asked: str | None, unassigned: Sequence[str]) -> str:
+    """`unassigned` are the columns that assign no parts."""
     headings = list(table.columns)
     if asked:
         found = [heading for heading in [find_column(headings, asked)] if heading]
     else:
-        known = [heading for heading in headings if is_label_heading(heading)]
-        found = [heading for heading in known if heading_key(heading) == "label"] or known
-        found = found or [heading for heading in headings if not _names_parts(heading, table.columns[heading])]
+        found = [heading for heading in headings if heading_key(heading) == "label"] or _likely_labels(unassigned)
     if len(found) == 1:
         return found[0]
     if not headings:
@@ -63,33 +76,28 @@ def _label_column(table: Table, asked: str | None) -> str:
     raise AvidityError(f"{table.origin} {problem}. Call that column label, or name it with --label: {some(headings)}.")
 
 
-def _names_parts(heading: str, cells: Sequence[Label]) -> bool:
-    parts = {PART_NAMES.get(str(cell).lower()) for cell in set(cells) - {""}}
-    return heading_key(heading) in _PART_HEADINGS or (parts > {"train"} and None not in parts)
+def _likely_labels(headings: Sequence[str]) -> list[str]:
+    keys = {heading: heading_key(heading) for heading in headings}
+    if known := [heading for heading in headings if is_label_heading(heading)]:
+        return [] if "class" in keys.values() and _OTHER_RANKS.intersection(keys.values()) else known
+    if len(headings) == 1:
+        return [heading for heading, key in keys.items() if key not in _NEVER_GUESSED]
+    # Beside x, or anything that could be a label, y may be a coordinate.
+    rest = [heading for heading, key in keys.items() if key not in _ROW_NUMBERS and not names_individuals(heading)]
+    return rest if [keys[heading] for heading in rest] == ["y"] else []
 
 
-def _parts(table: Table, label_column: str) -> list[Part]:
-    """A column that says train and test is obeyed whatever it is called, or test images would be trained on."""
-    found = [name for name, cells in table.columns.items() if name != label_column and _names_parts(name, cells)]
-    if len(found) > 1:
-        raise AvidityError(f"{table.origin} has several columns that assign parts: {some(found)}. Keep one.")
-    cells = table.columns[found[0]] if found else ["train"] * len(table.files)
-    for place, cell in zip(table.places, cells, strict=True):
-        if str(cell).lower() not in PART_NAMES:
-            raise AvidityError(f"{place} has '{cell}' under {found[0]}. Write train, val or test.")
-    return [PART_NAMES[str(cell).lower()] for cell in cells]
-
-
-def _labelled(table: Table, label_column: str, is_named: bool, rows: Sequence[int]) -> LabelledImages:
+def _labelled(table: Table, label_column: str, notes: tuple[str, ...], rows: Sequence[int]) -> LabelledImages:
     columns = {name: [cells[row] for row in rows] for name, cells in table.columns.items()}
     labels = columns[label_column]
     distinct = set(labels)
+    blanks = {label for label in distinct if str(label).lower() in _NO_NUMBER}
+    numbers = {label for label in distinct if re.fullmatch(r"-?\d+(\.\d+)?", str(label))}
+    are_numbers = len(numbers) > 1 and distinct == numbers | blanks
     for row, label in zip(rows, labels, strict=True):
-        if label == "" or label in _FORMULA_ERRORS:
+        if label in _NO_LABEL or (are_numbers and label in blanks):
             raise AvidityError(f"{table.places[row]} has no label. Give it one, or remove it.")
         if isinstance(label, str) and label.endswith(".0") and label[:-2] in distinct:
             raise AvidityError(f"{table.places[row]} has the label {label}, and others {label[:-2]}. Write them alike.")
     files, paths = [table.files[row] for row in rows], [table.paths[row] for row in rows]
-    is_guess = not (is_named or is_label_heading(label_column))
-    notes = (f"The labels are taken from {label_column}.",) if is_guess else ()
     return LabelledImages(FileImages(files), labels, notes, paths, columns)

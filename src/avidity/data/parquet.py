@@ -6,38 +6,59 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from avidity.data.columns import Table, table_parts
+from avidity.data.columns import Table, is_label_heading, table_parts
 from avidity.data.files import ImageFile
 from avidity.data.folders import is_clutter
 from avidity.data.images import Label, LabelledImages, Pace, Pacer, reading
-from avidity.data.parts import Part, Source, part_named
+from avidity.data.parts import Part, Source, parts_named
 from avidity.data.scratch import Spool
 from avidity.errors import AvidityError, some
 
 _BATCH_ROWS = 64
+_CURE = "It is not a whole Parquet file; download it again."
 
 
 def parquet_parts(root: Path, shards: Sequence[Path], label: str | None, pace: Pace) -> Source:
     """A shard's part is in its name or its folder's: data/train-00000-of-00002.parquet, or train/0000.parquet."""
     named: dict[Part | None, list[Path]] = {}
+    folders = {shard: shard.parent.name if shard != root else "" for shard in shards}
+    by_stem, by_folder = parts_named({shard.stem for shard in shards}), parts_named(set(folders.values()))
     for shard in shards:
-        folder = shard.parent.name if shard != root else ""
-        named.setdefault(part_named(shard.stem) or part_named(folder), []).append(shard)
+        named.setdefault(by_stem.get(shard.stem) or by_folder.get(folders[shard]), []).append(shard)
     if None in named and len(named) > 1:
         raise AvidityError(f"It is unclear which part {named[None][0]} is. Put train, validation or test in its name.")
     if twice := next((own for own in named.values() if len({shard.parent for shard in own}) > 1), None):
-        folders = sorted({str(shard.parent) for shard in twice})
-        raise AvidityError(f"{root} holds several data sets. Give one of their folders: {some(folders)}.")
-    if None in named:
+        parents = sorted({str(shard.parent) for shard in twice})
+        raise AvidityError(f"{root} holds several data sets. Give one of their folders: {some(parents)}.")
+    if not label:
+        _refuse_nested_labels(shards[0])
+    # Hugging Face calls a data set's only split train, even if a column divides it.
+    if named.keys() <= {None, "train"}:
         return table_parts(read_parquet(shards, pace), label)
 
     def load(part: Part) -> LabelledImages:
         parts = table_parts(read_parquet(named[part], pace), label)
-        if len(parts) > 1:
-            raise AvidityError(f"{named[part][0]} is named as one part, but a column assigns several. Rename it.")
+        if len(parts) > 1 or ("test" in parts and part != "test"):
+            raise AvidityError(
+                f"{named[part][0]} is named as the {part} part, but a column assigns its rows to "
+                f"{' and '.join(parts)}. Remove that column, or the parts from the files' names."
+            )
         return next(iter(parts.values()))()
 
     return {part: partial(load, part) for part in named if part}
+
+
+def _refuse_nested_labels(shard: Path) -> None:
+    """Lists are not read, so some other column would be taken for the labels."""
+    import pyarrow.parquet
+
+    with reading(shard, _CURE):
+        known = [column for column in pyarrow.parquet.read_schema(shard) if is_label_heading(column.name)]
+    if known and all(pyarrow.types.is_nested(column.type) for column in known):
+        raise AvidityError(
+            f"{shard} has lists or records under {known[0].name}. Give each image one class there, or name another "
+            "column with --label."
+        )
 
 
 def find_shards(path: Path) -> list[Path]:
@@ -57,7 +78,7 @@ def read_parquet(shards: Sequence[Path], pace: Pace) -> Table:
     columns: dict[str, list[Label]] = {}
     pacer, done = Pacer(pace, len(shards)), 0.0
     for shard in shards:
-        with reading(shard, "It is not a whole Parquet file; download it again."):
+        with reading(shard, _CURE):
             table = pyarrow.parquet.ParquetFile(shard)
             image, plain = _kinds_of_column(shard, table.schema_arrow)
             if files and plain != list(columns):

@@ -59,7 +59,7 @@ def _rows(text: str, delimiter: str) -> Rows:
 def _plausibility(path: Path, rows: Rows) -> tuple[int, bool]:
     """The right delimiter is the one that sets real file names apart."""
     sample = [*rows.values()][:50] + [*rows.values()][50::100]
-    has_header = any(is_label_heading(cell) for cells in sample[:50] for cell in cells)
+    has_header = any(is_label_heading(cell) or cell.lower() == "y" for cells in sample[:50] for cell in cells)
     return sum(_lists_image(path, cells) for cells in sample), has_header
 
 
