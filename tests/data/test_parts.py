@@ -61,7 +61,7 @@ def sizes(path):
         ({"train": "1,1,0,0"}, 0),
         ({"holdout": ",,x,x"}, 0),
         ({"split": "train", "test": "0,0,1,1"}, 0),
-        ({"split": "train,train,test,test", "test": "0,1"}, 0),
+        ({"split": "train,train,test,test", "test": "0,1", "label": "a,b,c"}, 0),
         ({"is_valid": "0,0,1,0", "is_test": "0,0,0,1"}, 3),
         ({"split": "train,train,val,test", "is_train": "1,1,0,0", "set": "train"}, 3),
     ],

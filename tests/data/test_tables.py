@@ -39,6 +39,7 @@ def table(folder, top="path,label\n", line='{path},"{label}"\n', bottom="", enco
         {"top": "Survey, 2026;;\n;;\nid;photo;category\n\n", "line": "{row};{path};{label}\n;;\n", "bottom": "\n\n"},
         {"top": "sep=;\nDatei;Sorte\n", "line": "my images\\{row}.PNG; {label} \n"},
         {"top": "notes;label;file\n", "line": "words " * 60 + ";{label};{path}\n"},
+        {"top": "path;label;depth\n;text;mm\n", "line": "{path};{label};{row}\n"},
         {"top": "", "line": '{path}, "{label}"\n'},
         {"top": "Our photos\n", "line": "{label};{path}\n"},
         {"top": ",path,label,,\n", "line": '{row},{path},"{label}",,\n', "bottom": ",path,label,,\n"},

@@ -41,6 +41,10 @@ def read_spreadsheet(path: Path) -> Table:
     while above and any(map(is_image_name, rows[above[-1]])):
         body = {above[-1]: rows[above.pop()]} | body
     widest = max(map(len, body.values()))
+    # A row of units may lie between the header and the images' rows.
+    if len(above) > 1 and len(rows[above[-2]]) >= widest > 1:
+        upper, lower = (any(map(is_label_heading, rows[line])) for line in above[-2:])
+        above = above[:-1] if upper and not lower else above
     header = rows[above[-1]] if above and sum(map(bool, rows[above[-1]])) >= min(2, widest) else []
     return _table(path, header, {line: cells for line, cells in body.items() if cells != header})
 
