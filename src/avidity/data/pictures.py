@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
 
+from avidity.data.deep import deep_pixels
 from avidity.data.limits import MOST_PIXELS
 
 Bitmap = NDArray[Any]
@@ -16,8 +17,6 @@ Bitmap = NDArray[Any]
 Size = tuple[int, int]
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
-_PNG_BIT_DEPTH = 24
-"""Its place in the header, which every PNG begins with."""
 _DEEP_MODES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "float32", "F": "float32"}
 _STACK_AXES = {"Z": "depth", "T": "time"}
 _MOST_PAGES = 64
@@ -34,6 +33,8 @@ class Picture:
     decode: Callable[[Size | None], Bitmap]
     """Given a height and width, it may return any size that is at least that large."""
     is_jpeg: bool = False
+    states_depth: bool = False
+    """Whether it says that it has 10 or 12 bits. Its pixels are then spread over 16, and low values mean dark."""
 
     def __post_init__(self) -> None:
         if self.height * self.width * max(self.bands, 4) > 4 * MOST_PIXELS:
@@ -59,8 +60,13 @@ def picture_of(image: Image.Image, content: bytes | None = None) -> Picture:
     tagged = image.format != "TIFF" and "exif" in image.info
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
     height, width = _turned((image.height, image.width), orientation)
-    if content and image.format == "PNG" and content[_PNG_BIT_DEPTH] == 16:
-        return Picture(height, width, 3, "uint16", lambda _: _upright(_deep_png(content), orientation))
+    if content and (deep := deep_pixels(image, content)):
+
+        def decode_deep(least: Size | None) -> Bitmap:
+            pixels = np.atleast_3d(deep.decode())
+            return _upright(_over_grey(pixels) if pixels.shape[2] in (2, 4) else pixels, orientation)
+
+        return Picture(height, width, 3, "uint16", decode_deep, states_depth=deep.bits < 16)
 
     def decode(least: Size | None) -> Bitmap:
         if least:
@@ -80,13 +86,6 @@ def _grey_or_rgb(image: Image.Image) -> Image.Image | Bitmap:
     if image.has_transparency_data:
         return _over_grey(np.asarray(image.convert("RGBA")))
     return image if image.mode in ("L", "RGB") else image.convert("RGB")
-
-
-def _deep_png(content: bytes) -> Bitmap:
-    import imagecodecs
-
-    pixels = np.atleast_3d(imagecodecs.png_decode(content))
-    return _over_grey(pixels) if pixels.shape[2] in (2, 4) else pixels
 
 
 def _scientific_tiff(content: bytes) -> Picture | None:
