@@ -41,6 +41,8 @@ def test_both_formats_agree_with_python_at_any_size(tmp_path, trunk_file, monkey
         images = np.stack([np.roll(image, shift, (0, 1)) for image, shift in zip(images, shifts, strict=True)])
     images = {"simple": images.astype(np.uint16) * 200, "block": images[..., :2] / 255}.get(kind, images)
     images = images + np.float32([0, 300, 900]) if kind == "padded" else images
+    if kind == "padded":
+        images[::2, :2] = -9999
     settings = {"steps": 12, "backbones": [str(trunk_file)] * (kind == "trunk")} | KINDS[kind]
     run_fit(save_npz(tmp_path / "data.npz", x_train=images, y_train=labels), tmp_path / "run", **settings)
     ensemble = load_ensemble(RunFolder.open(tmp_path / "run"))

@@ -16,7 +16,7 @@ from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
 from avidity.data.arrays import as_labels
-from avidity.data.in_memory import GROUPS, as_array, as_data, as_inputs
+from avidity.data.in_memory import GROUPS, as_column, as_data, as_inputs
 from avidity.ensemble.model import Ensemble, load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
@@ -68,7 +68,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """If it is interrupted or fails, the classifier still gets the best model so far, and the run is kept."""
         started, settings = time.monotonic(), self._resolved(has_groups=groups is not None)
-        labels = None if y is None else as_array(y)
+        labels = None if y is None else as_column(y, "Label", "y")
         data, where = as_data(X, labels, groups), Where(self.workers, self.scheduler)
         run = RunFolder(Path(self.out or tempfile.mkdtemp(prefix="avidity-")))
         had_model = run.has(MODEL)
@@ -99,7 +99,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
         """The accuracy. Without `y`, X must carry its labels, and its test part is used if it has one."""
         if y is not None:
-            return float(super().score(X, y, sample_weight))
+            return float(super().score(X, as_column(y, "Label", "y"), sample_weight))
         return measure(answer_with(self._on_device(), as_data(X, None, None), self._data_settings)).accuracy
 
     @property

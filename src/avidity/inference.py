@@ -1,6 +1,6 @@
 """Applies a run's model to new images: predict and evaluate."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -9,13 +9,12 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avidity.data.arrays import ArrayImages
-from avidity.data.files import FileImages
 from avidity.data.folds import Indices
 from avidity.data.groups import group_names
-from avidity.data.images import Chunk, Images, Label, check_scale
+from avidity.data.images import Chunk, Images, Label
+from avidity.data.screening import screened
 from avidity.data.skipping import Skipped
-from avidity.data.sources import Data, open_inputs, open_source
+from avidity.data.sources import Data, Unread, open_each, open_source
 from avidity.data.training_set import DataRecord, number_labels
 from avidity.ensemble.calibration import Probabilities, expected_calibration_error, losses
 from avidity.ensemble.estimate import Estimate, recalls
@@ -38,6 +37,8 @@ class Predictions:
     probabilities: Probabilities
     problems: Sequence[str]
     """Of the inputs that could not be read."""
+    notes: Sequence[str] = ()
+    """Of the files in a folder that are no images."""
 
 
 @dataclass(frozen=True)
@@ -90,18 +91,26 @@ class Answers:
 def predict(
     run: Path, inputs: Sequence[Path], device: str = "auto", precision: str = "float32"
 ) -> Iterator[Predictions]:
-    """A few images at a time, in order."""
+    """A few images at a time, in order. Every input gets an answer or a message, and none stops the others."""
     ensemble = load_ensemble(RunFolder.open(run)).to((hardware := choose_hardware(device, precision)).device)
-    return predict_with(ensemble, open_inputs(inputs, ensemble.record.canvas), hardware.dtype)
+    return predict_with(ensemble, open_each(inputs, ensemble.record.canvas), hardware.dtype)
 
 
 def predict_with(
-    ensemble: Ensemble, parts: Sequence[Images], dtype: torch.dtype = torch.float32
+    ensemble: Ensemble, inputs: Iterable[Images | Unread], dtype: torch.dtype = torch.float32
 ) -> Iterator[Predictions]:
-    for part in parts:
-        for chunk, votes in _poll(ensemble, part, dtype):
-            names, probabilities = [part.name(row) for row in chunk.rows], ensemble.combine(votes).numpy()
-            yield Predictions(names, ensemble.record.classes, probabilities, list(chunk.problems.values()))
+    classes = ensemble.record.classes
+    nothing = Predictions([], classes, np.empty((0, len(classes)), np.float32), ())
+    for part in inputs:
+        if isinstance(part, Unread):
+            yield replace(nothing, problems=[part.message]) if part.is_error else replace(nothing, notes=[part.message])
+            continue
+        try:
+            for chunk, votes in _poll(ensemble, part, dtype):
+                names, probabilities = [part.name(row) for row in chunk.rows], ensemble.combine(votes).numpy()
+                yield Predictions(names, classes, probabilities, list(chunk.problems.values()))
+        except AvidityError as error:  # It concerns a whole array, such as its bands.
+            yield replace(nothing, problems=[str(error)])
 
 
 def answer(run: Path, data: str, device: str = "auto", label: str | None = None, precision: str = "float32") -> Answers:
@@ -177,19 +186,12 @@ def _poll(ensemble: Ensemble, part: Images, dtype: torch.dtype) -> Iterator[tupl
         cost_of(one.architecture).activations * len(one.views) * passes_of(one.architecture) for one in record.members
     )
     size = max(_FEWEST_IN_A_BATCH, _ACTIVATIONS_PER_BATCH[device.type] // activations)
-    if isinstance(part, ArrayImages):
-        same_type = part.pixels.dtype.name == record.canvas.dtype != "float32"
-        check_scale(part.origin, part.peak(), record.peak, may_be_dark=same_type)
-    elif isinstance(part, FileImages) and record.canvas.dtype == "float32":
-        check_scale("the image files", part.peak(record.canvas), record.peak, may_be_dark=False)
-    canvases = [record.canvas, *[replace(record.canvas, is_mosaic=True)] * record.has_tiles]
-    for chunk, *mosaics in zip(*map(part.read, canvases), strict=True):
+    tiled = [part.read(replace(record.canvas, is_mosaic=True))] if record.has_tiles else []
+    for chunk, *mosaics in zip(screened(part, record.canvas, record.peak), *tiled, strict=True):
         if not chunk.rows:
             yield chunk, torch.empty(len(record.members), 0, len(record.classes))
             continue
-        if isinstance(part, FileImages):
-            peaks = chunk.images.abs().amax((1, 2, 3))
-            check_scale(part.name(chunk.rows[int(peaks.argmax())]), float(peaks.max()), record.peak, may_be_dark=True)
+        mosaics = [mosaic.without(chunk.problems) for mosaic in mosaics]
         batches = zip(*(form.images.to(device).split(size) for form in (chunk, *mosaics)), strict=True)
         with torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16):
             votes = torch.cat([ensemble.poll(*batch).cpu() for batch in batches], 1)

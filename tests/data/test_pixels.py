@@ -85,6 +85,45 @@ def test_sixteen_bit_files_keep_their_values_and_are_not_guessed_into_eight(tmp_
     assert "one bit depth" in decode(path)
 
 
+def encoded(kind, pixels, bits):
+    header = f"# made up\n14 10\n{2**bits - 1}\n".encode()
+    return {
+        "jp2": lambda: imagecodecs.jpeg2k_encode(pixels, level=0, bitspersample=bits),
+        "j2k": lambda: imagecodecs.jpeg2k_encode(pixels, level=0, bitspersample=bits, codecformat="j2k"),
+        "avif": lambda: imagecodecs.avif_encode(pixels, level=100, bitspersample=bits),
+        "ppm": lambda: b"P6\n" + header + pixels.astype(">u2").tobytes(),
+        "plain": lambda: b"P3\n" + header + " ".join(map(str, pixels.flat)).encode(),
+    }[kind]()
+
+
+@pytest.mark.parametrize("kind", ["jp2", "j2k", "ppm", "plain"])
+def test_sixteen_bit_colour_keeps_its_values(tmp_path, kind):
+    (path := tmp_path / "deep").write_bytes(encoded(kind, twelve_bits(3), 16))
+    assert files(path).natural_canvas() == Canvas(10, 14, 3, "uint16")
+    assert np.array_equal(decode(path, 3, "uint16"), twelve_bits(3))
+
+
+@pytest.mark.parametrize("bits", [10, 12])
+@pytest.mark.parametrize("kind", ["jp2", "ppm", "avif"])
+def test_a_stated_depth_is_spread_over_sixteen_bits_and_may_be_dark_beside_eight(tmp_path, kind, bits):
+    dark = twelve_bits(3) // 32
+    (path := tmp_path / "deep").write_bytes(encoded(kind, dark, bits))
+    assert np.array_equal((decode(path, 3, "uint16") / 2 ** (16 - bits)).round(), dark)
+    assert np.allclose(decode(path), dark / 2 ** (bits - 8), atol=0.2)
+
+
+@pytest.mark.parametrize("suffix", ["jp2", "ppm", "avif", "sgi"])
+def test_eight_bit_files_of_those_formats_stay_eight_bit(tmp_path, suffix):
+    Image.fromarray(X[0]).save(path := tmp_path / f"plain.{suffix}")
+    with Image.open(path) as image:
+        assert np.array_equal(decode(path), image)
+
+
+def test_a_deep_file_that_would_be_cut_is_refused(tmp_path):
+    Image.fromarray(X[0]).save(path := tmp_path / "deep.sgi", bpc=2)
+    assert "16-bit SGI" in decode(path)
+
+
 def test_files_that_use_all_sixteen_bits_may_share_a_folder_with_eight_bit_ones(tmp_path):
     save_folders(tmp_path, X, Y)
     clean = np.array(read(tmp_path).store.pixels)

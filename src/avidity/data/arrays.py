@@ -1,6 +1,7 @@
 """Images and labels that come as arrays."""
 
 from collections.abc import Iterator
+from copy import copy
 from typing import Any
 
 import numpy as np
@@ -17,8 +18,13 @@ from avidity.data.images import (
     checksum,
     to_canvas,
 )
+from avidity.data.no_data import extremes
 from avidity.data.pictures import stored_type
 from avidity.errors import AvidityError
+
+_SAMPLE = 32
+_USUAL_BANDS, _MOST_LIKELY_BANDS = 4, 16
+_FAR_WIDER = 16
 
 
 class ArrayImages:
@@ -46,7 +52,7 @@ class ArrayImages:
         return Canvas(height, width, bands, stored_type(self.pixels.dtype))
 
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
-        bands = self.pixels.shape[3]
+        bands, dtype = self.pixels.shape[3], stored_type(self.pixels.dtype)
         if not bands_convert(bands, canvas):
             raise AvidityError(
                 f"{self.origin} has {bands} band(s) but the training images have {canvas.bands}. "
@@ -55,17 +61,54 @@ class ArrayImages:
         size = max(1, min(canvas.chunk_size, CHUNK_ELEMENTS // self.pixels[0].size))
         for start in range(0, len(self), size):
             chunk = self.pixels[start : start + size]
-            if chunk.dtype.kind == "f" and not np.isfinite(chunk).all():
-                index, row, column, _ = np.argwhere(~np.isfinite(chunk))[0]
-                raise AvidityError(
-                    f"{self.origin}[{start + index}] has NaN or infinity at row {row}, column {column}. "
-                    "Replace such values or drop the image."
-                )
-            yield Chunk(range(start, start + len(chunk)), to_canvas(chunk, canvas), checksums(chunk))
+            rows, problems = range(start, start + len(chunk)), {}
+            if chunk.dtype.kind == "f" and not (finite := np.isfinite(chunk)).all():
+                for index in np.flatnonzero(~finite.all((1, 2, 3))).tolist():
+                    row, column, _ = np.argwhere(~finite[index])[0]
+                    problems[start + index] = (
+                        f"{self.name(start + index)} has NaN or infinity at row {row}, column {column}. "
+                        "Replace such values or drop the image."
+                    )
+            found = None if dtype == canvas.dtype == "uint8" else extremes(chunk, draft=draft)
+            whole = Chunk(rows, to_canvas(chunk, canvas), checksums(chunk), {}, [dtype] * len(chunk), found)
+            yield whole.without(problems)
+
+    def sample(self) -> "ArrayImages":
+        sample = copy(self)
+        sample.pixels = self.pixels[:: 1 + len(self) // _SAMPLE]
+        return sample
 
     def peak(self) -> float:
         """The largest magnitude in a sample of the images."""
-        return float(np.abs(self.pixels[:: 1 + len(self) // 256].astype(np.float32)).max())
+        return float(np.abs(self.pixels[:: 1 + len(self) // 256].astype(np.float64)).max())
+
+
+def one_or_many(array: NDArray[Any], origin: str, canvas: Canvas) -> ArrayImages:
+    """An array that is given for prediction, where the training images help to tell one image from a stack."""
+    if array.ndim == 2 and _looks_flattened(array.shape, canvas):
+        raise AvidityError(
+            f"{origin} has shape {array.shape}, which looks like flattened images. "
+            f"Reshape it to ({len(array)}, {canvas.height}, {canvas.width}, -1)."
+        )
+    is_one = array.ndim == 2 or (array.ndim == 3 and _has_an_axis_of_bands(array.shape, canvas))
+    return ArrayImages(array[None] if is_one else array, origin)
+
+
+def _looks_flattened(shape: tuple[int, ...], canvas: Canvas) -> bool:
+    (rows, columns), area = shape, canvas.height * canvas.width
+    if columns in {area, area * canvas.bands, area * 3}:
+        return rows * canvas.width != columns * canvas.height
+    return columns > area and columns * canvas.height > _FAR_WIDER * rows * canvas.width
+
+
+def _has_an_axis_of_bands(shape: tuple[int, ...], canvas: Canvas) -> bool:
+    """Otherwise the three axes are a stack of grey images."""
+    first, middle, last = shape
+    if canvas.bands not in (1, 3) or first == canvas.bands == 3 or shape == canvas.shape == (first, middle, 3):
+        return True
+    if (middle, last) == (canvas.height, canvas.width):
+        return False
+    return last <= _USUAL_BANDS or (last <= _MOST_LIKELY_BANDS and 4 * last <= min(first, middle))
 
 
 def checksums(pixels: Pixels) -> list[int]:
@@ -86,6 +129,15 @@ def channels_last(array: NDArray[Any]) -> NDArray[Any]:
     return np.moveaxis(array, 1, 3) if bands_first else array
 
 
+def refuse_missing(values: Any, kind: str, origin: str) -> None:
+    """Takes them as they were given: beside text, NumPy would turn NaN into the text "nan"."""
+    if isinstance(values, np.ndarray) and values.dtype.kind in "biuSU":
+        return
+    for (row, *_), value in np.ndenumerate(np.atleast_1d(np.asarray(values, dtype=object))):
+        if not isinstance(value, str) and str(value) in ("None", "nan", "NaN", "<NA>", "NaT"):
+            raise AvidityError(f"{kind} {row} of {origin} is missing. Give it one, or leave its image out.")
+
+
 def as_labels(labels: NDArray[Any], origin: str) -> list[Label]:
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
@@ -101,8 +153,7 @@ def as_labels(labels: NDArray[Any], origin: str) -> list[Label]:
             )
         return labels.astype(np.int64).tolist()
     if labels.dtype.kind == "O":
-        if missing := [row for row, label in enumerate(labels) if label is None or str(label) in ("nan", "<NA>")]:
-            raise AvidityError(f"Label {missing[0]} of {origin} is missing. Give it one, or leave its image out.")
+        refuse_missing(labels, "Label", origin)
         return (
             as_labels(np.array(labels.tolist()), origin)
             if np.array(labels.tolist()).dtype != object

@@ -13,6 +13,7 @@ import torch
 from torch import Tensor
 
 from avidity.data.images import Canvas, Chunk, bands_convert, checksum, to_canvas, with_margins
+from avidity.data.no_data import Extremes, extremes
 from avidity.data.pictures import Bitmap, Picture, Size, open_picture
 from avidity.data.resize import resize
 from avidity.errors import AvidityError
@@ -66,27 +67,26 @@ class FileImages:
         can_mix = set(dtypes) == {"uint8", "uint16"} and all(map(_uses_sixteen_bits, deep))
         return Canvas(median_low(heights), median_low(widths), mode(bands), "uint8" if can_mix else mode(dtypes))
 
-    def peak(self, canvas: Canvas) -> float:
-        """The largest magnitude in a sample."""
-        sample = self.sample().read(canvas, draft=True)
-        return max((float(chunk.images.abs().max()) for chunk in sample if chunk.rows), default=0.0)
-
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
         as_bytes = draft and canvas.dtype == "uint8"
 
         def load(rows: range) -> Chunk:
-            images, checksums, problems = {}, [], {}
+            images, checksums, problems, dtypes, ends = {}, [], {}, [], []
             for row in rows:
                 try:
-                    images[row] = _on_canvas(open_picture(content := self.files[row].content()), canvas, draft)
+                    picture = open_picture(content := self.files[row].content())
+                    images[row], own_extremes = _on_canvas(picture, canvas, draft)
                     checksums.append(checksum(content))
+                    dtypes.append("uint8" if canvas.dtype == "uint8" else picture.dtype)
+                    ends += [] if own_extremes is None else [own_extremes]
                 except Exception as error:  # Decoders raise errors of every kind on a damaged file.
                     problems[row] = _problem(self.files[row], error)
             stacked = torch.empty(len(images), *canvas.shape, dtype=torch.uint8 if as_bytes else torch.float32)
             for place, image in zip(stacked.numpy(), images.values(), strict=True):
                 pixels = image[0].permute(1, 2, 0).numpy()
                 place[:] = np.rint(pixels) if as_bytes and image.is_floating_point() else pixels
-            return Chunk(list(images), stacked.permute(0, 3, 1, 2), checksums, problems)
+            found = np.concatenate(ends) if ends else None
+            return Chunk(list(images), stacked.permute(0, 3, 1, 2), checksums, problems, dtypes, found)
 
         # Decoders and the resize release the interpreter's lock.
         threads, start, size = torch.get_num_threads(), 0, 1
@@ -120,7 +120,8 @@ def _problem(file: ImageFile, error: Exception) -> str:
 
 def _uses_sixteen_bits(file: ImageFile) -> bool:
     with suppress(Exception):
-        return _fills_range(open_picture(file.content()).decode(None))
+        picture = open_picture(file.content())
+        return picture.states_depth or _fills_range(picture.decode(None))
     return True
 
 
@@ -129,7 +130,7 @@ def _fills_range(pixels: Bitmap) -> bool:
     return not 0 < pixels.max() < _FOURTEEN_BITS
 
 
-def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> Tensor:
+def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> tuple[Tensor, Extremes | None]:
     if not bands_convert(picture.bands, canvas):
         bands = "is a grey or colour image" if picture.bands in (1, 3) else f"has {picture.bands} bands"
         raise ValueError(f"it {bands}, but the training images have {canvas.bands} band(s)")
@@ -139,15 +140,20 @@ def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> Tensor:
     if draft and picture.is_jpeg and (canvas.bands, canvas.dtype) == (3, "uint8"):
         # The store rounds to bytes anyway, and resizing them takes a fraction of the time.
         image = torch.from_numpy(np.array(pixels[None], order="C")).permute(0, 3, 1, 2)
-        return with_margins(resize(image, height, width), canvas)
+        return with_margins(resize(image, height, width), canvas), None
     if picture.dtype == "float32" and not np.isfinite(pixels).all():
         row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
         raise ValueError(f"it has NaN or infinity at row {row}, column {column}; replace such values")
-    if (picture.dtype, canvas.dtype) == ("uint16", "uint8") and _fills_range(pixels):
-        return to_canvas(pixels[None], canvas) / 257
+    if (picture.dtype, canvas.dtype) == ("uint16", "uint8") and (picture.states_depth or _fills_range(pixels)):
+        return to_canvas(pixels[None], canvas) / 257, None
     if picture.dtype != canvas.dtype != "float32":
+        known = f" from {canvas.scale.low:.4g} to {canvas.scale.high:.4g}" if canvas.scale else ""
         raise ValueError(
-            f"its pixels are {picture.dtype} up to {pixels.max():g} and the training images' are {canvas.dtype}, so "
-            "it is unclear how to scale them; save all at one bit depth"
+            f"its pixels are {picture.dtype} from {pixels.min():.4g} to {pixels.max():.4g} and the training images' "
+            f"are {canvas.dtype}{known}, so it is unclear how to scale them; save all at one bit depth"
         )
-    return to_canvas(pixels[None], canvas)
+    if canvas.dtype == "uint8":
+        return to_canvas(pixels[None], canvas), None
+    # Grey and colour files may share a chunk.
+    found = np.broadcast_to(extremes(pixels[None], draft=draft), (1, 3 if canvas.bands == 1 else canvas.bands, 4))
+    return to_canvas(pixels[None], canvas), found

@@ -9,7 +9,7 @@ import zipfile
 import zlib
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -19,7 +19,9 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from avidity.data.mosaic import MOSAIC_SIDE, mosaic_lines
+from avidity.data.no_data import Extremes, Limits
 from avidity.data.resize import pad, resize, size_within
+from avidity.data.scale import Scale
 from avidity.errors import AvidityError
 
 Label = int | str
@@ -49,6 +51,12 @@ class Canvas:
     """Whether the images are cut into tiles in place of being resized."""
     padding: tuple[float, ...] = ()
     """Each band's value in the margins of an image that keeps its proportions. Without it images are stretched."""
+    no_data: tuple[float, ...] = ()
+    """The values that marked missing pixels in many of the training images."""
+    limits: Limits = ()
+    """What images are clipped to before they are resized, if there are such values."""
+    scale: Scale | None = None
+    """Of the training images, once they have been read."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -73,6 +81,25 @@ class Chunk:
     """Of each image as it was given, which no change to a decoder or the resize affects."""
     problems: Mapping[int, str] = field(default_factory=dict)
     """Why each of the rows that are missing could not be read."""
+    dtypes: Sequence[str] = ()
+    """Each image's own type."""
+    extremes: Extremes | None = None
+    """Of each image as it was given, unless it and the canvas have 8 bits."""
+
+    def without(self, problems: Mapping[int, str]) -> "Chunk":
+        """Leaves out these rows, for these reasons."""
+        if not problems:
+            return self
+        kept = [place for place, row in enumerate(self.rows) if row not in problems]
+        return replace(
+            self,
+            rows=[self.rows[place] for place in kept],
+            images=self.images[kept],
+            checksums=[self.checksums[place] for place in kept],
+            problems=dict(sorted({**self.problems, **problems}.items())),
+            dtypes=[self.dtypes[place] for place in kept],
+            extremes=None if self.extremes is None else self.extremes[kept],
+        )
 
 
 class Images(Protocol):
@@ -83,6 +110,9 @@ class Images(Protocol):
 
     def natural_canvas(self) -> Canvas:
         """The form that suits these images, before any limit on size."""
+
+    def sample(self) -> "Images":
+        """A few, spread evenly."""
 
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
         """In order. `draft` allows decoding JPEGs at reduced size."""
@@ -130,16 +160,25 @@ def reading(path: Path, cure: str) -> Iterator[None]:
 
 def as_tensor(pixels: Pixels) -> Tensor:
     """A float32 copy of (count, bands, height, width)."""
-    return torch.from_numpy(np.array(pixels, dtype=np.float32, order="C")).permute(0, 3, 1, 2)
+    with np.errstate(over="ignore"):  # The lowest float64 is a common no-data value.
+        return torch.from_numpy(np.array(pixels, dtype=np.float32, order="C")).permute(0, 3, 1, 2)
+
+
+def clipped(images: Tensor, canvas: Canvas) -> Tensor:
+    """Brings no-data values close to the data. It comes before the resize, which would smear them."""
+    if not canvas.limits:
+        return images
+    low, high = (images.new_tensor(ends).view(-1, 1, 1) for ends in zip(*canvas.limits, strict=True))
+    return images.maximum(low).minimum(high)
 
 
 def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
     """Resizes or cuts, and converts between grey and colour. Other band counts must match already."""
     if canvas.is_mosaic:
         rows, columns = (mosaic_lines(side).numpy() for side in pixels.shape[1:3])
-        return with_bands(as_tensor(pixels.take(rows, 1).take(columns, 2)), canvas.bands)
+        return with_bands(clipped(as_tensor(pixels.take(rows, 1).take(columns, 2)), canvas), canvas.bands)
     height, width = canvas.inner_size(pixels.shape[1:3])
-    return with_margins(with_bands(resize(_narrowed(pixels, width), height, width), canvas.bands), canvas)
+    return with_margins(with_bands(resize(_narrowed(pixels, width, canvas), height, width), canvas.bands), canvas)
 
 
 def with_margins(images: Tensor, canvas: Canvas) -> Tensor:
@@ -155,22 +194,12 @@ def with_bands(images: Tensor, bands: int) -> Tensor:
     return images.expand(-1, bands, -1, -1)
 
 
-def _narrowed(pixels: Pixels, width: int) -> Tensor:
+def _narrowed(pixels: Pixels, width: int, canvas: Canvas) -> Tensor:
     """The resize works along rows first, so a huge image can go in strips and never be held whole in floats."""
     if pixels[0].size < _LARGE_IMAGE:
-        return as_tensor(pixels)
+        return clipped(as_tensor(pixels), canvas)
     strips = np.array_split(pixels, min(pixels[0].size // CHUNK_ELEMENTS, pixels.shape[1]), axis=1)
-    return torch.cat([resize(as_tensor(strip), strip.shape[1], width) for strip in strips], 2)
-
-
-def check_scale(origin: str, peak: float, training_peak: float, *, may_be_dark: bool) -> None:
-    """Refuses 0..1 where training had 0..255 and the like, to which a network would answer nonsense."""
-    too_dark = 0 < peak < training_peak / 50 and not may_be_dark
-    if too_dark or peak > 10 * training_peak > 0:
-        raise AvidityError(
-            f"The values in {origin} reach {peak:.4g}, but those of the training images reach {training_peak:.4g}. "
-            "Scale them as the training images were, and give them as an array."
-        )
+    return torch.cat([resize(clipped(as_tensor(strip), canvas), strip.shape[1], width) for strip in strips], 2)
 
 
 def bands_convert(bands: int, canvas: Canvas) -> bool:

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -14,7 +15,7 @@ from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 from avidity.data.array_files import idx_parts
-from avidity.data.arrays import ArrayImages, as_labels, channels_last
+from avidity.data.arrays import ArrayImages, as_labels, channels_last, one_or_many, refuse_missing
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.images import Canvas, Images, LabelledImages
 from avidity.data.pictures import picture_of
@@ -37,11 +38,11 @@ def as_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> Data:
     images, own_labels = _images_and_labels(X)
     if y is None and not own_labels:
         raise AvidityError("There are no labels. Give y, or a Dataset of (image, label) pairs.")
-    columns = {"y": as_labels(as_array(own_labels if y is None else y), "y")}
+    columns = {"y": as_labels(as_column(own_labels if y is None else y, "Label", "y"), "y")}
     if isinstance(groups, str):
         raise AvidityError("groups is one text. Give a list with each image's patient, plate or video.")
     if groups is not None:
-        columns[GROUPS] = [str(group) for group in as_array(groups).tolist()]
+        columns[GROUPS] = [str(group) for group in as_column(groups, "Group", "groups").tolist()]
     for name, column in columns.items():
         if len(column) != len(images):
             raise AvidityError(f"X has {len(images)} images but {name} has {len(column)} entries. Give one an image.")
@@ -52,6 +53,11 @@ def as_inputs(X: Any, canvas: Canvas) -> list[Images]:
     """Of data in parts that only `fit` and `evaluate` take, the test part."""
     if isinstance(X, Image.Image):
         X = [X]
+    if isinstance(X, list) and _holds_numbers(X):
+        with suppress(ValueError):  # Images of several sizes stay a list.
+            X = np.array(X)
+    if hasattr(X, "__array__") and (X := as_array(X)).dtype.kind not in "OU":
+        return [one_or_many(X, "X", canvas)]
     if not isinstance(X, str | os.PathLike):
         return [_images_and_labels(X)[0]]
     path = Path(X)
@@ -59,6 +65,10 @@ def as_inputs(X: Any, canvas: Canvas) -> list[Images]:
         source = open_source(os.fspath(X), DataSettings())
         return [source["test"]().images] if "test" in source else [load().images for load in source.values()]
     return open_inputs([path], canvas)
+
+
+def _holds_numbers(values: Any) -> bool:
+    return bool(values) and _holds_numbers(values[0]) if isinstance(values, list) else isinstance(values, int | float)
 
 
 def _images_and_labels(X: Any) -> tuple[Images, list[Any]]:
@@ -105,6 +115,12 @@ def _as_npy(image: Image.Image | NDArray[Any]) -> bytes:
     pixels = picture_of(image).decode(None) if isinstance(image, Image.Image) else image
     np.save(file := io.BytesIO(), pixels)
     return file.getvalue()
+
+
+def as_column(values: Any, kind: str, origin: str) -> NDArray[Any]:
+    """Labels or groups, none of which is missing."""
+    refuse_missing(as_array(values) if isinstance(values, torch.Tensor) else values, kind, origin)
+    return as_array(values)
 
 
 def as_array(values: Any) -> NDArray[Any]:

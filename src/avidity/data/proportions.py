@@ -44,8 +44,7 @@ def padded(canvas: Canvas, part: LabelledImages) -> Canvas:
     """The margins are black. Beyond 8 bits that is the typical darkest value, as zero may be far from the data."""
     if canvas.dtype == "uint8":
         return replace(canvas, padding=(0.0,) * canvas.bands)
-    images = part.images.sample() if isinstance(part.images, FileImages) else part.images
-    darkest = torch.cat([chunk.images.amin((2, 3)) for chunk in images.read(canvas)])
+    darkest = torch.cat([chunk.images.amin((2, 3)) for chunk in part.images.sample().read(canvas)])
     return replace(canvas, padding=tuple(darkest.median(0).values.nan_to_num().tolist()))
 
 

@@ -1,6 +1,7 @@
 """The one resize. The store, training and prediction all use it, and it exports to ONNX."""
 
 from collections.abc import Sequence
+from typing import cast
 
 import torch
 import torch.nn.functional as F
@@ -18,10 +19,9 @@ def resize(images: Tensor, height: int, width: int) -> Tensor:
 def size_within(size: Sequence[int], height: int, width: int) -> tuple[int, int]:
     """The largest size of the same proportions that fits. The sides may be symbols of an export."""
     rows, columns = size
-    return (
-        torch.sym_max(1, torch.sym_min(height, (rows * width + columns // 2) // columns)),
-        torch.sym_max(1, torch.sym_min(width, (columns * height + rows // 2) // rows)),
-    )
+    inner_height = torch.sym_max(1, torch.sym_min(height, (rows * width + columns // 2) // columns))
+    inner_width = torch.sym_max(1, torch.sym_min(width, (columns * height + rows // 2) // rows))
+    return cast(tuple[int, int], (inner_height, inner_width))
 
 
 def pad(images: Tensor, height: int, width: int, fill: Sequence[float]) -> Tensor:

@@ -16,6 +16,6 @@ class Skipped:
         self.problems += problems.values()
         if len(self.problems) > min(max(_ALWAYS_FEW, _FEW_SHARE * self._total), self._total // 2):
             raise AvidityError(
-                f"At least {len(self.problems)} of the {self._total} images cannot be read, too many to leave out. "
-                f"Mend or remove them. {' '.join(self.problems[:_ALWAYS_FEW])}"
+                f"At least {len(self.problems)} of the {self._total} images cannot be read or used, too many to leave "
+                f"out. Mend or remove them. {' '.join(self.problems[:_ALWAYS_FEW])}"
             )

@@ -1,15 +1,21 @@
 """Recognises what DATA and INPUT are."""
 
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import groupby
 from pathlib import Path
+from typing import cast
+
+import numpy as np
 
 from avidity.data.archives import is_archive, list_archive, unwrapped
-from avidity.data.array_files import idx_parts, npz_parts, read_npy
+from avidity.data.array_files import idx_parts, npz_parts
+from avidity.data.arrays import one_or_many
 from avidity.data.columns import table_parts
 from avidity.data.files import FileImages, ImageFile
-from avidity.data.folders import folder_parts, list_folder
-from avidity.data.images import Canvas, Images, LabelledImages, Pace, unhurried
+from avidity.data.folders import Folder, folder_parts, list_folder
+from avidity.data.images import Canvas, Images, LabelledImages, Pace, reading, unhurried
 from avidity.data.named import named_parts
 from avidity.data.parquet import find_shards, parquet_parts, read_parquet
 from avidity.data.parts import KINDS, Source
@@ -29,6 +35,15 @@ class InMemory:
 
 
 Data = str | InMemory
+
+
+@dataclass(frozen=True)
+class Unread:
+    """An input that gets a message in place of an answer."""
+
+    message: str
+    is_error: bool = True
+    """False for a file that only lies in a folder of images, such as its licence."""
 
 
 def open_source(data: Data, settings: DataSettings, pace: Pace = unhurried) -> Source:
@@ -57,33 +72,69 @@ def open_source(data: Data, settings: DataSettings, pace: Pace = unhurried) -> S
 
 
 def open_inputs(inputs: Sequence[Path], canvas: Canvas) -> list[Images]:
-    """In the order given."""
-    opened: list[Images] = []
-    for path in inputs:
-        if not path.exists():
-            raise AvidityError(
-                f"{path} does not exist. INPUT is an image, an .npy array, or a folder, archive or table of images."
-            )
-        if path.suffix.lower() == ".npz":
-            raise AvidityError(f"predict takes no .npz. Score {path} with evaluate, or save its images as an .npy.")
-        if path.suffix.lower() == ".npy":
-            opened.append(read_npy(path, canvas))
-        elif not (files := _files_in(path)):
-            raise AvidityError(f"There are no image files in {path}. Name a folder that has some, or an .npy array.")
-        elif opened and isinstance(opened[-1], FileImages):
-            opened[-1].files += files
+    """For a Python caller, who needs an answer for every image or else an error."""
+    opened = list(open_each(inputs, canvas))
+    unread = [one for one in opened if isinstance(one, Unread)]
+    if errors := [one.message for one in unread if one.is_error]:
+        raise AvidityError(errors[0])
+    if unread:
+        warnings.warn(f"{len(unread)} file(s) have no answer. {unread[0].message}", stacklevel=4)
+    return [one for one in opened if not isinstance(one, Unread)]
+
+
+def open_each(inputs: Sequence[Path], canvas: Canvas) -> Iterator[Images | Unread]:
+    """In the order given. Files that follow one another are read together."""
+    opened = (one for path in inputs for one in _opened_or_unread(path, canvas))
+    for are_files, run in groupby(opened, lambda one: isinstance(one, ImageFile)):
+        if are_files:
+            yield FileImages(cast(list[ImageFile], list(run)))
         else:
-            opened.append(FileImages(files))
-    return opened
+            yield from cast(Iterator[Images | Unread], run)
 
 
-def _files_in(path: Path) -> Sequence[ImageFile]:
+def _opened_or_unread(path: Path, canvas: Canvas) -> Sequence[ImageFile | Images | Unread]:
+    try:
+        return _opened(path, canvas)
+    except AvidityError as error:
+        return [Unread(str(error))]
+    except OSError as error:
+        return [Unread(f"Cannot read {error.filename or path}: {error.strerror}.")]
+
+
+def _opened(path: Path, canvas: Canvas) -> Sequence[ImageFile | Images | Unread]:
+    if not path.exists():
+        raise AvidityError(
+            f"{path} does not exist. INPUT is an image, an .npy array, or a folder, archive or table of images."
+        )
     if path.is_dir() or is_archive(path):
         folder = list_folder(str(path)) if path.is_dir() else list_archive(path, unhurried)
-        if files := [file for _, file in folder.walk()]:
-            return files
+        if folder.has_images() or not find_shards(path):
+            return _contents(folder, is_on_disk=path.is_dir())
+    if path.suffix.lower() == ".npz":
+        raise AvidityError(f"predict takes no .npz. Score {path} with evaluate, or save its images as an .npy.")
+    if path.suffix.lower() == ".npy":
+        with reading(path, "Save a numeric array with numpy.save."):
+            return [one_or_many(np.lib.format.open_memmap(path, mode="r"), str(path), canvas)]
     if shards := find_shards(path):
-        return read_parquet(shards, unhurried).files
-    if path.is_dir() or is_archive(path):
-        return []
-    return read_spreadsheet(path).files if is_spreadsheet(path) else [ImageFile(str(path))]
+        files = read_parquet(shards, unhurried).files
+    else:
+        files = read_spreadsheet(path).files if is_spreadsheet(path) else [ImageFile(str(path))]
+    return files or [Unread(f"{path} lists no images. Add a row for each.")]
+
+
+def _contents(folder: Folder, *, is_on_disk: bool) -> list[ImageFile | Unread]:
+    """The images, and a word on each other file, which may be an image under another name."""
+    found: list[ImageFile | Unread] = [file for _, file in folder.walk()]
+    if not found:
+        found = [Unread(f"There are no image files in {folder.path}. Name a folder that has some, or an .npy array.")]
+    cure = "give it as an INPUT of its own" if is_on_disk else "unpack it and give it as an INPUT of its own"
+    return found + [
+        Unread(f"{name} does not have an image's suffix. If it is an image or an array, {cure}.", is_error=False)
+        for name in _other_files(folder)
+    ]
+
+
+def _other_files(folder: Folder) -> Iterator[str]:
+    yield from (str(Path(folder.path, name)) for name in sorted(folder.others))
+    for name in sorted(folder.folders):
+        yield from _other_files(folder.folders[name])

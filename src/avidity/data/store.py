@@ -3,20 +3,23 @@
 import hashlib
 import math
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from avidity.data.arrays import ArrayImages, checksums
-from avidity.data.images import Canvas, Chunk, Images, LabelledImages, Pace, Pacer, Pixels, check_scale
+from avidity.data.images import Canvas, Chunk, Images, LabelledImages, Pace, Pacer, Pixels
 from avidity.data.mosaic import TILE_SIDE
+from avidity.data.no_data import Extremes, Findings, extremes, find_no_data
 from avidity.data.proportions import padded, reason_to_pad
+from avidity.data.scale import Scale, Values
 from avidity.data.scratch import Spool
 from avidity.data.skipping import Skipped
-from avidity.errors import AvidityError
+from avidity.errors import AvidityError, some
 from avidity.settings import DataSettings
 
 SCRATCH_SIDE = 128
@@ -86,6 +89,42 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
         notes.append(f"The images' proportions {reason}, so they are kept: images are padded, not stretched.")
     if reason or settings.resize == "pad":
         canvas = padded(canvas, labelled[0])
+    read = _read(parts, canvas, pace, {})
+    if read.extremes is not None and find_no_data(read.extremes, canvas.dtype):
+        # Clean images are read once. A suspicion takes a closer look, and then another reading.
+        read = read._replace(extremes=(found := _exact_extremes(parts, canvas, pace)))
+        if findings := find_no_data(found, canvas.dtype):
+            names = np.array([part.name(row) for part in parts for row in range(len(part))])[read.rows]
+            notes += _notes_on_no_data(findings, names)
+            canvas = _clipping(canvas, findings)
+            read = _read(parts, canvas, pace, _strays(findings, found, read.rows, names))
+    pixels = read.pixels
+    if read.is_grey:
+        pixels = pixels[..., :1]
+        canvas = replace(canvas, bands=1, padding=canvas.padding[:1], limits=canvas.limits[:1])
+    canvas = replace(canvas, scale=_scale(read, canvas, parts))
+    numbers: dict[bytes, int] = {}
+    groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in read.digests])
+    shrinkage = (natural.height * natural.width) ** 0.5 / min(max_side, SCRATCH_SIDE)
+    is_large = shrinkage >= _SHRINKAGE_THAT_LOSES_DETAIL and min(natural.height, natural.width) >= TILE_SIDE
+    described, originals = _describe(pixels, canvas), parts if is_large else ()
+    return ImageStore(pixels, described, groups, read.rows, read.problems, read.checksums, originals, notes)
+
+
+class _Reading(NamedTuple):
+    pixels: Pixels
+    is_grey: bool
+    rows: NDArray[np.int64]
+    problems: list[str]
+    checksums: list[int]
+    digests: list[bytes]
+    """Of the stored pixels."""
+    extremes: Extremes | None
+    """None for 8 bits, where no value can lie far from the others."""
+
+
+def _read(parts: Sequence[Images], canvas: Canvas, pace: Pace, left_out: Mapping[int, str]) -> _Reading:
+    """`left_out` has reasons, by an image's place among all."""
     total = sum(map(len, parts))
     spool = _spool_for(total, canvas)
     skipped, pacer = Skipped(total), Pacer(pace, total)
@@ -93,8 +132,10 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     rows: list[int] = []
     digests: list[bytes] = []
     sources: list[int] = []
+    ends: list[Extremes] = []
     for part in parts:
-        for own_rows, chunk, own_checksums in _chunks(part, canvas, skipped):
+        own_left_out = {row - first_row: why for row, why in left_out.items() if 0 <= row - first_row < len(part)}
+        for own_rows, chunk, own_checksums, found in _chunks(part, canvas, skipped, own_left_out):
             grey = (
                 grey and np.array_equal(chunk[..., 0], chunk[..., 1]) and np.array_equal(chunk[..., 0], chunk[..., 2])
             )
@@ -103,18 +144,70 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
             digests += (hashlib.sha256(image.data).digest() for image in stored)
             rows += (first_row + row for row in own_rows)
             sources += own_checksums
+            if found is not None:
+                ends.append(_with_bands(found, canvas))
             pacer.reached(len(rows))
         first_row += len(part)
     pixels = spool.as_array((len(rows), *canvas.shape), canvas.dtype)
-    if grey:
-        pixels, canvas = pixels[..., :1], replace(canvas, bands=1, padding=canvas.padding[:1])
-    numbers: dict[bytes, int] = {}
-    groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in digests])
-    shrinkage = (natural.height * natural.width) ** 0.5 / min(max_side, SCRATCH_SIDE)
-    is_large = shrinkage >= _SHRINKAGE_THAT_LOSES_DETAIL and min(natural.height, natural.width) >= TILE_SIDE
-    described = _describe(pixels, canvas)
-    originals = parts if is_large else ()
-    return ImageStore(pixels, described, groups, np.array(rows), skipped.problems, sources, originals, notes)
+    # The strays are no fault of reading, and do not count towards too many that cannot be read.
+    problems = [*skipped.problems, *left_out.values()]
+    return _Reading(pixels, grey, np.array(rows), problems, sources, digests, np.concatenate(ends) if ends else None)
+
+
+def _exact_extremes(parts: Sequence[Images], canvas: Canvas, pace: Pace) -> Extremes:
+    found, pacer, done = [], Pacer(pace, sum(map(len, parts))), 0
+    for chunk in (chunk for part in parts for chunk in part.read(canvas)):
+        if chunk.extremes is not None:
+            found.append(_with_bands(chunk.extremes, canvas))
+        pacer.reached(done := done + len(chunk.rows))
+    return np.concatenate(found)
+
+
+def _with_bands(found: Extremes, canvas: Canvas) -> Extremes:
+    return np.broadcast_to(found[:, : canvas.bands], (len(found), canvas.bands, 4))
+
+
+def _strays(findings: Findings, found: Extremes, rows: NDArray[np.int64], names: NDArray[np.str_]) -> dict[int, str]:
+    others = found[~findings.strays & ~findings.marked]
+    theirs = f" ({others.min():.4g} to {others.max():.4g})" if len(others) else ""
+    return {
+        int(rows[place]): f"{names[place]} has values from {found[place].min():g} to {found[place].max():g}, far "
+        f"outside the other images'{theirs}. Replace its no-data pixels, or scale it as the others are."
+        for place in np.flatnonzero(findings.strays)
+    }
+
+
+def _notes_on_no_data(findings: Findings, names: NDArray[np.str_]) -> list[str]:
+    if not findings.marks:
+        return []
+    return [
+        f"{findings.marked.sum():,} images have no-data pixels ({some([f'{mark:g}' for mark in findings.marks])}), "
+        f"which are set just outside the range of the other values: {some(names[findings.marked].tolist())}."
+    ]
+
+
+def _clipping(canvas: Canvas, findings: Findings) -> Canvas:
+    if not findings.marks:
+        return canvas
+    padding = np.clip(canvas.padding, *np.array(findings.limits).T).tolist() if canvas.padding else ()
+    return replace(canvas, no_data=tuple(findings.marks), limits=findings.limits, padding=tuple(padding))
+
+
+def _scale(read: _Reading, canvas: Canvas, parts: Sequence[Images]) -> Scale:
+    """It refuses a validation part that is on another scale than a steady training part."""
+    if read.extremes is None:
+        step = 1 + read.pixels.size // _STATISTICS_ELEMENTS
+        lows, highs, rows = read.pixels[::step].min((1, 2, 3)), read.pixels[::step].max((1, 2, 3)), read.rows[::step]
+    else:
+        found = read.extremes.clip(*np.array(canvas.limits).T[..., None]) if canvas.limits else read.extremes
+        lows, highs, rows = found.min((1, 2)), found.max((1, 2)), read.rows
+    lows, highs, is_training = lows.astype(float), highs.astype(float), rows < len(parts[0])
+    if is_training.any() and not is_training.all():
+        training = Scale.of(lows[is_training], highs[is_training], canvas.dtype)
+        rest = Values(lows[~is_training].min(), highs[~is_training].max(), canvas.dtype, int((~is_training).sum()))
+        if training.refuses(rest, rest):
+            raise AvidityError(training.refusal("the validation part", rest))
+    return Scale.of(lows, highs, canvas.dtype)
 
 
 def _spool_for(count: int, canvas: Canvas) -> Spool:
@@ -127,25 +220,33 @@ def _stored(chunk: Chunk, canvas: Canvas) -> Pixels:
     return np.ascontiguousarray(np.rint(pixels) if needs_rounding else pixels, canvas.dtype)
 
 
-def _chunks(part: Images, canvas: Canvas, skipped: Skipped) -> Iterator[tuple[Sequence[int], Pixels, Sequence[int]]]:
-    if canvas.dtype != "float32" and isinstance(part, ArrayImages) and part.natural_canvas() == canvas:
-        # There is nothing to convert or check.
+def _chunks(
+    part: Images, canvas: Canvas, skipped: Skipped, left_out: Mapping[int, str]
+) -> Iterator[tuple[Sequence[int], Pixels, Sequence[int], Extremes | None]]:
+    if canvas.dtype != "float32" and isinstance(part, ArrayImages) and part.natural_canvas() == canvas and not left_out:
+        # There is nothing to convert.
         for start in range(0, len(part), canvas.chunk_size):
             rows = slice(start, start + canvas.chunk_size)
-            yield range(len(part))[rows], part.pixels[rows], checksums(part.pixels[rows])
+            pixels = part.pixels[rows]
+            yield (
+                range(len(part))[rows],
+                pixels,
+                checksums(pixels),
+                None if canvas.dtype == "uint8" else extremes(pixels, draft=True),
+            )
         return
-    for chunk in part.read(canvas, draft=True):
-        skipped.add(chunk.problems)
-        yield chunk.rows, _stored(chunk, canvas), chunk.checksums
+    for whole in part.read(canvas, draft=True):
+        if whole.problems and isinstance(part, ArrayImages):
+            raise AvidityError(next(iter(whole.problems.values())))
+        skipped.add(whole.problems)
+        chunk = whole.without({row: left_out[row] for row in whole.rows if row in left_out})
+        yield chunk.rows, _stored(chunk, canvas), chunk.checksums, chunk.extremes
 
 
 def _common_canvas(parts: Sequence[Images], canvas: Canvas, max_side: int) -> Canvas:
     first = parts[0]
-    for part in parts[1:]:
-        if isinstance(first, ArrayImages) and isinstance(part, ArrayImages):
-            check_scale(part.origin, part.peak(), first.peak(), may_be_dark=False)
-            if part.natural_canvas().dtype != canvas.dtype:
-                canvas = replace(canvas, dtype="float32")
+    if any(isinstance(part, ArrayImages) and part.natural_canvas().dtype != canvas.dtype for part in parts):
+        canvas = replace(canvas, dtype="float32")
     scale = min(1.0, max_side / (canvas.height * canvas.width) ** 0.5)
     if scale < 1 and isinstance(first, ArrayImages) and first.peak() < _FEW_LEVELS:
         # Rounding a shrunken mask of zeros and ones would erase its thin lines.
@@ -155,7 +256,10 @@ def _common_canvas(parts: Sequence[Images], canvas: Canvas, max_side: int) -> Ca
 
 def _describe(pixels: Pixels, canvas: Canvas) -> PixelFormat:
     sample = pixels[:: 1 + pixels.size // _STATISTICS_ELEMENTS].reshape(-1, canvas.bands).T.astype(float, order="C")
-    std = sample.std(1)
-    return PixelFormat(
-        canvas, tuple(sample.mean(1).tolist()), tuple(np.where(std > 0, std, 1).tolist()), float(np.abs(sample).max())
-    )
+    bands = list(sample)
+    for number, (low, high) in enumerate(canvas.limits):
+        # No-data pixels lie at the limits, unless the resize blended them with data.
+        is_data = (sample[number] > low + (near := (high - low) / 100)) & (sample[number] < high - near)
+        bands[number] = sample[number, is_data] if is_data.any() else sample[number]
+    mean, std = tuple(float(band.mean()) for band in bands), tuple(float(band.std()) or 1.0 for band in bands)
+    return PixelFormat(canvas, mean, std, float(np.abs(sample).max()))

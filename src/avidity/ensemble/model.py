@@ -7,7 +7,7 @@ from typing import cast
 import torch
 from torch import Tensor, nn
 
-from avidity.data.images import Canvas, Label, with_bands, with_margins
+from avidity.data.images import Canvas, Label, clipped, with_bands, with_margins
 from avidity.data.mosaic import cut_mosaic
 from avidity.data.resize import resize
 from avidity.ensemble.calibration import Calibration
@@ -83,8 +83,9 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(members)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        images = with_bands(pixels.float().permute(0, 3, 1, 2), self.record.canvas.bands)
-        canvas, mosaics = self.record.canvas, cut_mosaic(images) if self.record.has_tiles else None
+        canvas = self.record.canvas
+        images = with_bands(clipped(pixels.float().permute(0, 3, 1, 2), canvas), canvas.bands)
+        mosaics = cut_mosaic(images) if self.record.has_tiles else None
         shrunk = with_margins(resize(images, *canvas.inner_size(images.shape[2:])), canvas)
         return self.combine(self.poll(shrunk, mosaics))
 
