@@ -35,7 +35,7 @@ def stacks(operation):
 
 
 def chains(attention):
-    for kernel, stride, pooling, poses in ((3, 1, "max", 1), (5, 1, "mean", 4), (3, 2, "mean", 2)):
+    for kernel, stride, pooling, poses in ((3, 1, "max", 1), (5, 1, "mean", 4), (3, 2, "mean", 2), (1, 2, "max", 1)):
         separable = Conv("depthwise", 8, 8, kernel, groups=8), Conv("conv", 8, 8, 1)
         blocks = (
             Block("first", (Conv("conv", 6, 8, kernel, stride),), pool=stride == 1),

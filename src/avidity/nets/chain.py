@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from avidity.nets.attention import EfficientChannelAttention, SqueezeAndExcitation
 from avidity.nets.depthwise import DepthwiseConv2d
 from avidity.nets.poses import in_every_pose, in_one_pose_each
+from avidity.nets.striding import EveryOtherPixel, must_stride_first
 from avidity.spaces.chain import Block, Chain, Stem
 
 
@@ -63,10 +64,12 @@ class ChainNetwork(nn.Module):
 def _branch(block: Block) -> nn.Sequential:
     parts: OrderedDict[str, nn.Module] = OrderedDict()
     for conv in block.convs:
+        if must_stride_first(conv.inputs, conv.kernel, stride := conv.stride):
+            parts["stride"], stride = EveryOtherPixel(), 1
         layer = (
-            DepthwiseConv2d(conv.inputs, conv.kernel, conv.stride)
+            DepthwiseConv2d(conv.inputs, conv.kernel, stride)
             if conv.groups > 1
-            else nn.Conv2d(conv.inputs, conv.outputs, conv.kernel, conv.stride, conv.kernel // 2, bias=False)
+            else nn.Conv2d(conv.inputs, conv.outputs, conv.kernel, stride, conv.kernel // 2, bias=False)
         )
         # Filters of unit length, which is where the optimiser holds them.
         nn.init.kaiming_normal_(layer.weight, nonlinearity="linear")

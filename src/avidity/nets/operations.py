@@ -7,6 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from avidity.nets.depthwise import DepthwiseConv2d
+from avidity.nets.striding import EveryOtherPixel, must_stride_first
 from avidity.spaces.shapes import Shape
 
 
@@ -100,6 +101,8 @@ def _unit(
 ) -> nn.Module:
     rows, columns = (kernel, kernel) if isinstance(kernel, int) else kernel
     parts: OrderedDict[str, nn.Module] = OrderedDict()
+    if must_stride_first(inputs, kernel, stride):
+        parts["stride"], stride = EveryOtherPixel(), 1
     parts["conv"] = nn.Conv2d(inputs, outputs, kernel, stride, (rows // 2, columns // 2), bias=not norm)
     if norm:
         parts["norm"] = nn.BatchNorm2d(outputs)
