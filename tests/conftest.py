@@ -3,7 +3,7 @@ import os
 import pytest
 import safetensors.torch
 import torch
-from hypothesis import settings
+from hypothesis import HealthCheck, settings
 from made import run_fit, save_folders, stripes
 
 # No test may reach the real Hub.
@@ -13,7 +13,15 @@ if "PYTEST_XDIST_WORKER" in os.environ:
     os.environ["OMP_NUM_THREADS"] = "1"
     torch.set_num_threads(1)
 
-settings.register_profile("quick", derandomize=True, deadline=None, max_examples=30, database=None)
+# The deadline and that health check go by the clock.
+settings.register_profile(
+    "quick",
+    derandomize=True,
+    deadline=None,
+    suppress_health_check=[HealthCheck.too_slow],
+    max_examples=30,
+    database=None,
+)
 settings.load_profile("quick")
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
@@ -22,6 +30,12 @@ DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backen
 @pytest.fixture(params=DEVICES)
 def device(request):
     return request.param
+
+
+@pytest.fixture
+def gate(tmp_path_factory):
+    """For clocked.command."""
+    return tmp_path_factory.mktemp("gate")
 
 
 @pytest.fixture(scope="session")

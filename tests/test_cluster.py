@@ -8,10 +8,11 @@ import sys
 import time
 from pathlib import Path
 
+import clocked
 import psutil
 import pytest
 import torch
-from made import DEFAULTS, avidity, run_fit, save_npz, stripes
+from made import DEFAULTS, run_fit, save_npz, stripes
 
 from avidity import ImageClassifier
 from avidity.errors import AvidityError
@@ -23,6 +24,7 @@ from avidity.search.progress import Observer
 from avidity.settings import resolve_settings
 from avidity.spaces.graph import HYPER_PARAMETERS
 from avidity.workers import remote
+from avidity.workers.cluster import Cluster
 from avidity.workers.hiring import Where
 from avidity.workers.own_cluster import own_cluster
 
@@ -54,6 +56,17 @@ def _one_thread():
     torch.set_num_threads(before)
 
 
+@pytest.fixture
+def in_step(monkeypatch):
+    """The driver hears of its tasks once all are done, so that no worker gets ahead of another."""
+
+    def wait(cluster, tasks, real=Cluster.wait):
+        while waiting := [task for task in tasks if not task.is_done]:
+            real(cluster, waiting)
+
+    monkeypatch.setattr(Cluster, "wait", wait)
+
+
 def fit_on(client, data, out, observer=None, **settings):
     settings = resolve_settings(**DEFAULTS | settings)
     return fit(data, out, settings, observer or Observer(), time.monotonic(), where=Where(scheduler=client))
@@ -71,7 +84,7 @@ def test_the_papers_strategies_give_what_one_process_gives(client, data, tmp_pat
     assert content(tmp_path / "spread") == content(tmp_path / "alone")
 
 
-def test_auto_keeps_a_lineage_on_each_worker_and_sends_the_images_once(client, data, tmp_path, monkeypatch):
+def test_auto_keeps_a_lineage_on_each_worker_and_sends_the_images_once(client, data, tmp_path, in_step, monkeypatch):
     sent = []
     monkeypatch.setattr(client, "submit", lambda f, *a, real=client.submit, **k: sent.append(f) or real(f, *a, **k))
     summary = fit_on(client, data, tmp_path, steps=240, search={"share": 0.7})
@@ -81,7 +94,7 @@ def test_auto_keeps_a_lineage_on_each_worker_and_sends_the_images_once(client, d
     assert evaluate(tmp_path, data).accuracy == 1
 
 
-def test_own_operations_trunks_and_tiles_work_on_workers(client, data, trunk_file, tmp_path, monkeypatch):
+def test_own_operations_trunks_and_tiles_work_on_workers(client, data, trunk_file, tmp_path, in_step, monkeypatch):
     monkeypatch.setitem(BUILDERS, "soften", lambda shape: torch.nn.Softsign())
     monkeypatch.setitem(HYPER_PARAMETERS, "soften", {})
     fit_on(
@@ -123,19 +136,39 @@ def test_a_killed_worker_costs_nothing_of_the_result(client, data, tmp_path):
     assert content(tmp_path / "killed") == content(tmp_path / "whole")
 
 
-def test_a_worker_that_joins_late_gets_the_images_and_a_lineage(client, data, tmp_path, monkeypatch):
+def test_a_worker_that_joins_late_gets_the_images_and_a_lineage(client, data, tmp_path, in_step, monkeypatch):
     def present(real=client.nthreads):
         return dict(sorted(real().items())[: 1 + bool(RunFolder(tmp_path).journal())])
 
+    def submit(function, *arguments, real=client.submit, **options):
+        future = real(function, *arguments, **options)
+        if function is remote.move_in:
+            assert future.exception() is None
+        return future
+
+    # The newcomer is seen at once, and has the images before the other can spend the budget.
+    monkeypatch.setattr("avidity.workers.cluster._SECONDS_BETWEEN_ROLL_CALLS", 0)
+    monkeypatch.setattr(client, "submit", submit)
     monkeypatch.setattr(client, "nthreads", present)
-    fit_on(client, data, tmp_path, time=15, search={"share": 0.7})
+    fit_on(client, data, tmp_path, steps=240, search={"share": 0.7})
     assert RunFolder(tmp_path).manifest()["machine"]["workers"] == 1
     assert {line["lineage"] for line in RunFolder(tmp_path).journal()} >= {0, 1}
 
 
+def ends(process):
+    """The limit only keeps a failure from hanging. An orphan stays a zombie where nothing reaps it."""
+    try:
+        for _ in range(12_000):
+            if process.status() == psutil.STATUS_ZOMBIE:
+                return True
+            time.sleep(0.01)
+    except psutil.NoSuchProcess:
+        return True
+    return False
+
+
 WATCHED = """
 import sys
-from avidity.cli.app import main
 
 def watch(event, arguments):
     if event in ("socket.connect", "socket.sendto") and isinstance(arguments[1], tuple):
@@ -144,24 +177,20 @@ def watch(event, arguments):
             raise PermissionError
 
 sys.addaudithook(watch)
-main()
 """
 
 
-def test_an_own_cluster_is_private_survives_a_lost_worker_and_dies_with_its_driver_which_resumes(data, tmp_path):
+def test_an_own_cluster_is_private_survives_a_lost_worker_and_dies_with_its_driver_which_resumes(data, tmp_path, gate):
     (config := tmp_path / "config.toml").write_text("search.share = 0.7\n")
     run, options = tmp_path / "run", ["--time", "60s", "--workers", "2", "--device", "cpu", "--config", config]
 
     def wait_until(condition):
-        while not condition(RunFolder(run).journal()):
-            assert driver.poll() is None
-            time.sleep(0.05)
+        clocked.wait_until(lambda: condition(RunFolder(run).journal()), driver)
 
-    with subprocess.Popen(
-        [sys.executable, "-c", WATCHED, "fit", data, "--out", run, *options], stdout=subprocess.PIPE
-    ) as driver:
+    command = clocked.command("fit", data, "--out", run, *options, gate=gate, prelude=WATCHED)
+    with clocked.started(command, stdout=subprocess.PIPE) as driver:
         # By then both workers hold candidates that go by the clock. A probe goes by steps, and would be run again.
-        wait_until(lambda journal: sum(line["origin"] == "probe" for line in journal) == 2)
+        wait_until(lambda _: len(list(gate.iterdir())) == 2)
         workers = psutil.Process(driver.pid).children(recursive=True)
         sockets = [one for process in (psutil.Process(driver.pid), *workers) for one in process.net_connections()]
         assert {end.ip for one in sockets for end in (one.laddr, one.raddr) if end} == {"127.0.0.1"}
@@ -171,12 +200,14 @@ def test_an_own_cluster_is_private_survives_a_lost_worker_and_dies_with_its_driv
             with pytest.raises(ssl.SSLCertVerificationError), socket.create_connection(("127.0.0.1", port)) as plain:
                 ssl.create_default_context().wrap_socket(plain, server_hostname="localhost")
         workers[0].kill()
+        wait_until(lambda journal: any(line["failure"] == "lost" for line in journal))
+        (gate / str(workers[1].pid)).unlink()
         wait_until(lambda journal: any(line["failure"] == "lost" for line in journal[:-1]))
         driver.kill()
         assert not driver.stdout.read()
-    assert not [one for one in psutil.wait_procs(workers, timeout=2)[1] if one.status() != psutil.STATUS_ZOMBIE]
+    assert all(map(ends, workers))
     before = RunFolder(run).journal()
-    assert avidity("resume", run, "--time", "15s").returncode == 0
+    assert subprocess.run(clocked.command("resume", run, "--time", "15s")).returncode == 0
     assert RunFolder(run).journal()[: len(before)] == before
     assert evaluate(run, data).accuracy == 1
 

@@ -6,6 +6,7 @@ import subprocess
 import sys
 import time
 
+import clocked
 import numpy as np
 import pytest
 import torch
@@ -158,7 +159,7 @@ def test_more_budget_keeps_the_width_that_a_preset_was_scaled_to(data, tmp_path)
     }
 
 
-def test_a_time_limit_only_pauses_a_budget_in_steps(data, tmp_path, steps):
+def test_a_time_limit_only_pauses_a_budget_in_steps(data, tmp_path, steps, clock):
     steps.at = {5: interrupt}
     with pytest.raises(KeyboardInterrupt):
         run_fit(data, tmp_path, steps=10**6, search={"share": 0}, ensemble={"max_members": 1})
@@ -243,22 +244,19 @@ def test_a_full_disk_leaves_the_last_good_state(data, tmp_path, steps):
     assert content(tmp_path / "run") == content(tmp_path / "whole")
 
 
-def start(*arguments):
-    command = [sys.executable, "-m", "avidity", *map(str, arguments)]
-    return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
+def start(command):
+    return clocked.started(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True)
 
 
 def wait_for_candidates(process, run, count):
-    while len(RunFolder(run).journal()) < count:
-        assert process.poll() is None
-        time.sleep(0.005)
+    clocked.wait_until(lambda: len(RunFolder(run).journal()) >= count, process)
 
 
 def test_after_each_kill_the_folder_resumes(data, tmp_path):
     (config := tmp_path / "config.toml").write_text("steps = 400\nsearch.share = 0.5\ntraining.batch_size = 8\n")
     run, arguments = tmp_path / "run", ["fit", data, "--config", config, "--device", "cpu", "--out", tmp_path / "run"]
     for count in (1, 4, 7):
-        with start(*arguments) as process:
+        with start([sys.executable, "-m", "avidity", *arguments]) as process:
             wait_for_candidates(process, run, count)
             process.kill()
         arguments = ["resume", run]
@@ -268,9 +266,9 @@ def test_after_each_kill_the_folder_resumes(data, tmp_path):
 
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM])
-def test_a_signal_saves_a_model_and_until_then_nothing_else_may_write(data, tmp_path, number):
-    with start("fit", data, "--out", tmp_path, "--time", "1m") as process:
-        wait_for_candidates(process, tmp_path, 1)
+def test_a_signal_saves_a_model_and_until_then_nothing_else_may_write(data, tmp_path, gate, number):
+    with start(clocked.command("fit", data, "--out", tmp_path, "--time", "1m", gate=gate)) as process:
+        clocked.wait_until(lambda: any(gate.iterdir()), process)
         with pytest.raises(AvidityError, match="Another command is writing"):
             go_on(tmp_path)
         process.send_signal(number)

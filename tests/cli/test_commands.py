@@ -5,6 +5,7 @@ import subprocess
 import sys
 from pathlib import Path
 
+import clocked
 import pytest
 from made import avidity
 
@@ -13,7 +14,8 @@ from avidity.terminal import printable
 
 
 def test_fit_by_the_clock_gives_json_on_stdout_and_plain_progress_on_stderr(photos, tmp_path):
-    done = avidity("fit", photos, "--out", tmp_path / "run", "--time", "15s", "--seed", 4, "--json")
+    command = clocked.command("fit", photos, "--out", tmp_path / "run", "--time", "15s", "--seed", 4, "--json")
+    done = subprocess.run(command, capture_output=True, text=True)
     summary = json.loads(done.stdout)
     low, high = summary["expected_accuracy_interval"]
     assert 0.5 < low <= summary["expected_accuracy"] <= high <= 1
@@ -68,7 +70,7 @@ def test_evaluate_reports_the_ensemble_and_its_members(photos, photo_run):
     [
         (["nowhere"], "nowhere does not exist"),
         (["digits", "--time", "soon"], "such as 30s"),
-        (["digits", "--time", "0.1s"], "too short"),
+        (["digits", "--time", "0.000001s"], "too short"),
         (["digits", "--strategy", "magic"], "should be 'auto', 'immunes'"),
     ],
 )

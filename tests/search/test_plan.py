@@ -55,7 +55,12 @@ def test_a_lineage_has_room_for_a_founder_and_a_whole_brood(worker, clones):
     assert made.lineage_turns - round(made.refit_share * made.lineage_turns + 0.01) >= 2 + clones
 
 
-def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):
+@pytest.fixture
+def stopped_clock(monkeypatch):
+    monkeypatch.setattr(time, "monotonic", lambda: 0.0)
+
+
+def test_a_slower_machine_gets_a_smaller_network(worker, stopped_clock, monkeypatch):
     def planned_work(work_per_second):
         monkeypatch.setattr(worker, "seconds_per_step", lambda a, r: a.cost().work * r.batch_size / work_per_second)
         return make_plan(worker, Budget(60, "seconds", time.monotonic()), Settings(pretrained=False), ()).work
@@ -63,7 +68,7 @@ def test_a_slower_machine_gets_a_smaller_network(worker, monkeypatch):
     assert planned_work(1e10) < planned_work(1e11) < planned_work(1e12)
 
 
-def test_the_overhead_of_tiny_networks_does_not_keep_the_plan_small(worker, monkeypatch):
+def test_the_overhead_of_tiny_networks_does_not_keep_the_plan_small(worker, stopped_clock, monkeypatch):
     monkeypatch.setattr(worker, "seconds_per_step", lambda a, r: 0.02 + a.cost().work * r.batch_size / 1e13)
     assert make_plan(worker, Budget(8, "seconds", time.monotonic()), Settings(pretrained=False), ()).work > 1e6
 

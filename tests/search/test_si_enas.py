@@ -15,7 +15,9 @@ SMALL = {"width": 4, "nodes": 2, "population": 4, "generations": 4, "batch_size"
 
 @pytest.fixture(scope="module")
 def preset_run(data, tmp_path_factory):
-    small = SMALL | {"final": {"epochs": 2}}
+    # A copy of a parent gets no line in the journal. Among four, the best can win every tournament and breed only
+    # copies of itself, and rounding decides whether it does. Mutants are new whoever wins.
+    small = SMALL | {"mutation": 1, "final": {"epochs": 2}}
     return fit_with_notes(data, tmp_path_factory.mktemp("run"), preset="si-enas-cifar10", si_enas=small)
 
 
