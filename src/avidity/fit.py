@@ -14,7 +14,7 @@ from typing import Any
 import torch
 
 from avidity.data.sources import Data
-from avidity.data.training_set import TrainingSet, read_training_set
+from avidity.data.training_set import SavedFolds, TrainingSet, read_training_set
 from avidity.ensemble.latency import seconds_for_one_image
 from avidity.ensemble.model import load_ensemble
 from avidity.ensemble.out_of_fold import out_of_fold
@@ -24,7 +24,7 @@ from avidity.report.thumbnails import MISTAKES, save_thumbnails
 from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder, check_vacant
 from avidity.runs.summary import Summary
 from avidity.search.candidate import AnyGenome
-from avidity.search.delivery import Delivery, choose_among, describe_choice, within_limits
+from avidity.search.delivery import Delivery, by_priority, choose_among, describe_choice, reduced_to, within_limits
 from avidity.search.progress import Observer
 from avidity.search.rescue import save_best_so_far
 from avidity.search.rounds import Round
@@ -63,9 +63,11 @@ def budget_of(settings: Settings, started: float) -> Budget:
     return Budget(settings.time or settings.steps or math.inf, "seconds" if settings.time else "steps", started)
 
 
-def read_into_worker(data: Data, settings: Settings, budget: Budget, observer: Observer, hire: Hire) -> LocalWorker:
+def read_into_worker(
+    data: Data, settings: Settings, budget: Budget, observer: Observer, hire: Hire, saved: SavedFolds | None = None
+) -> LocalWorker:
     observer.phase("Reading the images")
-    training_set = read_training_set(data, settings, partial(_require_time, budget))
+    training_set = read_training_set(data, settings, partial(_require_time, budget), saved)
     worker = hire(training_set)
     if budget.unit == "seconds":
         _require_time(budget, worker.cache.seconds_to_fill())
@@ -124,13 +126,44 @@ def carry_out(trials: Trials, plan: Any, settings: Settings, observer: Observer,
         if is_out_of_memory(error):
             raise AvidityError(f"The device ran out of memory. Free some, then go on: {run.resume_command}") from None
         raise
-    run.write_record(MODEL, describe_choice(trials, delivery.choice))
+    delivery, latency = _save_model(trials, delivery, settings.max_latency or math.inf)
     if answers := out_of_fold(run):
         save_thumbnails(run, trials.data, answers.rows[answers.surest_mistakes(MISTAKES)].tolist())
-    summary = _summarise(trials, delivery, started)
+    summary = _summarise(trials, delivery, latency, started)
     run.finish(summary, [*delivery.choice.weights, *delivery.survivors])
     write_report(run)
+    _require_limits(summary, settings, latency)
     return summary
+
+
+def _save_model(trials: Trials, delivery: Delivery, most_seconds: float) -> tuple[Delivery, float]:
+    """Times the model as it was saved, and takes members out until it is fast enough. Returns its time for an image."""
+    while True:
+        trials.run.write_record(MODEL, describe_choice(trials, delivery.choice))
+        ensemble, canvas = load_ensemble(trials.run), trials.data.store.format.canvas
+        if (seconds := seconds_for_one_image(ensemble, canvas)) > most_seconds:
+            # Another program may have had the cores for a moment.
+            seconds = seconds_for_one_image(ensemble, canvas)
+        members = by_priority(trials, delivery.choice.weights)
+        if seconds <= most_seconds or len(members) == 1:
+            return delivery, seconds
+        count = min(max(int(len(members) * most_seconds / seconds), 1), len(members) - 1)
+        delivery = reduced_to(trials, delivery, members[:count])
+
+
+def _require_limits(summary: Summary, settings: Settings, latency: float) -> None:
+    saved = f"It is saved in {summary.run}, and can be used as it is."
+    if settings.max_params and summary.parameters > settings.max_params:
+        raise AvidityError(
+            f"The model has {summary.parameters:,} parameters with one member, over --max-params "
+            f"{settings.max_params:,}. {saved} To keep the limit, fit again with a lower one."
+        )
+    if settings.max_latency and latency > settings.max_latency:
+        raise AvidityError(
+            f"The model takes {1000 * latency:.3g}ms an image with one member, over --max-latency "
+            f"{1000 * settings.max_latency:g}ms. {saved} To keep the limit, fit again on an idle machine, or with a "
+            "lower one."
+        )
 
 
 def _check_starts(settings: Settings, starts: Sequence[AnyGenome]) -> None:
@@ -152,8 +185,11 @@ def _require_time(budget: Budget, reading_left: float) -> None:
 
 
 def _save_data(run: RunFolder, data: TrainingSet) -> None:
-    run.write_tensors(FOLDS, {"labels": torch.from_numpy(data.labels), "folds": torch.from_numpy(data.folds)})
-    run.write_record(DATA, data.record)
+    arrays = {"labels": data.labels, "folds": data.folds, "groups": data.groups}
+    # The notes on grouping are made once, when the folds are cut.
+    if not run.has(DATA):
+        run.write_record(DATA, data.record)
+    run.write_tensors(FOLDS, {name: torch.from_numpy(array) for name, array in arrays.items()})
     save_thumbnails(run, data)
 
 
@@ -167,7 +203,7 @@ def _with_earlier_members(trials: Trials, delivery: Delivery, settings: Settings
     return replace(delivery, choice=choice, estimate=estimate)
 
 
-def _summarise(trials: Trials, delivery: Delivery, started: float) -> Summary:
+def _summarise(trials: Trials, delivery: Delivery, latency: float, started: float) -> Summary:
     estimate, members, data = delivery.estimate, delivery.choice.weights, trials.data
     last_of_round = {one.round: one.generation for one in trials.candidates if one.is_from_search}
     return Summary(
@@ -177,12 +213,13 @@ def _summarise(trials: Trials, delivery: Delivery, started: float) -> Summary:
         expected_balanced_accuracy=estimate.balanced_accuracy if estimate else None,
         at_chance=bool(estimate and estimate.at_chance),
         held_out_images=estimate.images if estimate else 0,
+        held_out_groups=estimate.groups if estimate else 0,
         images=len(data.labels),
         skipped_images=len(data.record.skipped),
         classes=data.classes,
         members=len(members),
         parameters=sum(trials.candidates[member].parameters for member in members),
-        latency_ms=round(1000 * seconds_for_one_image(load_ensemble(trials.run), data.store.format.canvas), 2),
+        latency_ms=math.floor(1e5 * latency) / 100,
         candidates=len(trials.candidates),
         generations=sum(1 + generation for generation in last_of_round.values()),
         search_stopped_by=delivery.stopped_by,

@@ -10,6 +10,8 @@ from typing import Any
 import numpy as np
 from pydantic import TypeAdapter, ValidationError
 
+from avidity.data.folds import Indices
+from avidity.data.training_set import SavedFolds, TrainingSet
 from avidity.errors import AvidityError
 from avidity.fit import budget_of, carry_out, manifest_of, plan_round, read_into_worker
 from avidity.runs.folder import FOLDS, SEARCH_STATE, STORE, SUMMARY, RunFolder, weights_file
@@ -21,7 +23,7 @@ from avidity.search.rounds import ReplayError, Round, last_checkpoint
 from avidity.search.starts import without_frames
 from avidity.search.strategies import STRATEGIES
 from avidity.search.trials import Trials
-from avidity.settings import Settings, resolve_settings
+from avidity.settings import IMMUNES_STRATEGIES, Settings, resolve_settings
 from avidity.spaces.transfer import TrunkGenome
 from avidity.training.budget import Budget, OutOfTime
 from avidity.workers.hiring import HERE, Where, hiring
@@ -58,7 +60,10 @@ def resume(
             raise AvidityError(f"The run's data is no longer at {source}. Say where it is now with --data.")
         limit = budget_of(more, started) if time_limit is not None else Budget(math.inf, "steps", started)
         hire = stack.enter_context(hiring(where, settings, limit))
-        worker = _with_saved_folds(read_into_worker(source, settings, limit, observer, hire), run, source)
+        saved = {name: one.numpy() for name, one in run.read_tensors(FOLDS).items()} if run.has(FOLDS) else {}
+        folds = SavedFolds(saved["folds"], saved.get("groups")) if saved else None
+        worker = read_into_worker(source, settings, limit, observer, hire, folds)
+        _require_same_data(worker.data, saved.get("labels"), run, source)
         resumer = _Resumer(run, worker, source, observer, started)
         if not run.has(SUMMARY):
             try:
@@ -70,18 +75,24 @@ def resume(
         return resumer.new_round(more, budget_of(more, started))
 
 
-def _with_saved_folds(worker: LocalWorker, run: RunFolder, source: str) -> LocalWorker:
-    """The folds decide who has seen which labels, so they are never cut again."""
-    data = worker.data
-    saved = {name: one.numpy() for name, one in run.read_tensors(FOLDS).items()} if run.has(FOLDS) else {}
-    has_same_labels = np.array_equal(saved.get("labels", data.labels), data.labels)
+def _require_same_data(data: TrainingSet, labels: Indices | None, run: RunFolder, source: str) -> None:
+    has_same_labels = labels is None or np.array_equal(labels, data.labels)
     if not has_same_labels or run.manifest().get("data_digest", data.digest) != data.digest:
         raise AvidityError(
             f"The images, labels or groups in {source} are not those that this run began with. Put them back, or "
             "start a new run from this one's networks: avidity fit DATA --from RUN --out NEW."
         )
-    worker.data = replace(data, folds=saved.get("folds", data.folds))
-    return worker
+
+
+def _scoring_no_new_images(values: dict[str, Any], manifest: dict[str, Any]) -> dict[str, Any]:
+    """A paper's search may not score on more images than in the round before: its survivors trained on the rest."""
+    used = manifest["plan"].get("settings")
+    if values["strategy"] == "si-enas":
+        return values | {"si_enas": values["si_enas"] | {"validation_share": used["validation_share"]}}
+    if values["strategy"] in IMMUNES_STRATEGIES:
+        partial = values["immunes"]["partial"] | {"validation_share": used["partial"]["validation_share"]}
+        return values | {"immunes": values["immunes"] | {"partial": partial}}
+    return values
 
 
 def _saved_plan(settings: Settings, manifest: dict[str, Any]) -> Any:
@@ -133,6 +144,7 @@ class _Resumer:
         genomes = [genome for genome in genomes if not isinstance(genome, TrunkGenome)]
         starts = [genome for index, genome in enumerate(genomes) if genome not in genomes[:index]]
         values = without_frames(settings.model_dump()) if starts else settings.model_dump()
+        values = _scoring_no_new_images(values, run.manifest()) if carried else values
         settings = resolve_settings(None, values, search={"keep_searching": bool(starts and state.population)})
         steps = run.read_record(SUMMARY, Summary).steps if run.has(SUMMARY) else sum(one.steps for one in journal)
         new = Round(last.number + 1, len(journal), tuple(one.id for one in carried), None, steps, last.is_from_genomes)

@@ -64,12 +64,14 @@ def patients(tmp_path):
     ("source", "group"), [("table.csv", "patient_id"), ("table.csv", r"p\d+"), ("arrays.npz", "patient")]
 )
 def test_a_group_stays_in_one_fold(patients, source, group):
-    assert folds_per_group(read(patients / source), np.arange(60) // 6) > 1
+    assert folds_per_group(read(patients / source, data={"auto_group": False}), np.arange(60) // 6) > 1
     data = read(patients / source, data={"group": group})
     assert (folds_per_group(data, np.arange(60) // 6), data.fold_count) == (1, 5)
 
 
 def test_folders_inside_classes_get_a_hint_that_works(patients):
+    for folder in patients.glob("images/*/p*"):
+        folder.rename(folder.with_name("abcdefghij"[int(folder.name[1])]))
     (hint,) = read(patients / "images").record.notes
     data = read(patients / "images", data={"group": hint.split("'")[1]})
     assert (folds_per_group(data, np.arange(60) // 2 % 10), data.record.notes) == (1, [])

@@ -135,7 +135,7 @@ def test_an_image_that_is_distorted_again_and_again_is_one_witness():
     zoomed = np.concatenate([plain[:1, ::-1], plain[1:]])
     rows = np.repeat(np.arange(8), 32)
     harms = harms_of({"plain": plain[rows], "zoom": zoomed[rows]}, rows, labels)
-    assert harms["zoom"].mean() > 0.5
+    assert harms["zoom"].costs.mean() > 0.5
     assert harmful_distortions([harms, harms], AugmentationSettings()) == []
     of_many = harms_of({"plain": plain[rows], "zoom": zoomed[rows]}, np.arange(len(rows)), labels[rows])
     assert harmful_distortions([of_many], AugmentationSettings()) == ["zoom"]

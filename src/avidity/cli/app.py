@@ -76,6 +76,13 @@ def fit(
         str | None,
         typer.Option(metavar="COLUMN|REGEX", help="Keeps one patient's, plate's or video's images in one fold."),
     ] = None,
+    auto_group: Annotated[
+        bool | None,
+        typer.Option(help="Keep near copies, and individuals that a column names, in one fold.", show_default="on"),
+    ] = None,
+    train_on_validation: Annotated[
+        bool, typer.Option("--train-on-validation", help="Let the last networks train on the validation part too.")
+    ] = False,
     label: LabelColumn = None,
     pretrained: Annotated[
         bool | None, typer.Option(help="Try pretrained networks, downloading them if need be.", show_default="on")
@@ -146,8 +153,14 @@ def fit(
         "max_latency": max_latency,
         "ensemble": None if members is None else {"max_members": members},
     }
-    columns = {name: value for name, value in (("group", group), ("label", label)) if value is not None}
-    options |= {"metric": metric, "search": search or None, "data": columns or None}
+    reading = {
+        "group": group,
+        "label": label,
+        "auto_group": auto_group,
+        "train_on_validation": train_on_validation or None,
+    }
+    reading = {name: value for name, value in reading.items() if value is not None}
+    options |= {"metric": metric, "search": search or None, "data": reading or None}
     settings = resolve_settings(config, starts.settings, **options)
     with watching(_STARTED, settings.time) as observer:
         summary = fit(data, out, settings, observer, _STARTED, starts.genomes(settings), Where(workers, scheduler))

@@ -59,9 +59,10 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print("No expected accuracy: no image was kept from both training and the search. Use evaluate on a test part.")
         return
     low, high = summary.expected_accuracy_interval
+    groups = f" in {summary.held_out_groups:,} group(s)" if summary.has_groups else ""
     print(
         f"Expected accuracy: {summary.expected_accuracy:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%}, from {summary.held_out_images:,} held-out images)"
+        f"(95% interval {low:.1%} to {high:.1%}, from {summary.held_out_images:,} held-out images{groups})"
     )
     if abs((summary.expected_balanced_accuracy or summary.expected_accuracy) - summary.expected_accuracy) > 0.02:
         print(

@@ -8,21 +8,43 @@ from numpy.typing import NDArray
 from avidity.errors import AvidityError
 
 Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
 
-NEVER_HELD_OUT = -1
+NEVER_HELD_OUT, SET_ASIDE = -1, -2
+"""In place of a fold: an image that always trains, and a validation image that neither trains nor is scored."""
+ENOUGH_GROUPS = 20
+"""For an expected accuracy to rest on."""
+_GROUPED_SIZE, _MOST_BALANCED = 1.5, 2000
 _NOTHING_TO_HOLD_OUT = (
     "No class has two different images, or with --group two different groups, so none can be held out for scoring. "
     "Add more images, or look whether the labels and groups are the right ones."
 )
 
 
-def fold_count(images: int) -> int:
+def effective_groups(groups: Indices) -> float:
+    """How many groups of equal size would say as much as these do (Kish, 1965)."""
+    return len(groups) ** 2 / max(float(np.square(np.bincount(groups)).sum()), 1)
+
+
+def is_grouped(groups: Indices) -> bool:
+    """Whether groups of several images are the rule, and not the odd pair of copies."""
+    return len(groups) >= _GROUPED_SIZE * effective_groups(groups)
+
+
+def fold_count(groups: Indices, *, is_one_scored: bool = False) -> int:
     """Small sets must hold out a fifth to learn anything from it. Large ones can spare a twentieth."""
-    return min(max(round(images**0.5 / 6), 5), 20)
+    count = min(max(round(len(groups) ** 0.5 / 6), 5), 20)
+    if not is_grouped(groups):
+        return count
+    sources = effective_groups(groups)
+    # Where only one fold is scored it needs two groups at least, to show how much groups differ.
+    fewest = min(max(round(sources) // 2, 3), 5) if is_one_scored else 5
+    return min(count, max(int(sources / ENOUGH_GROUPS), fewest))
 
 
-def stratified_order(labels: Indices, groups: Indices) -> Indices:
+def stratified_order(labels: Indices, groups: Indices | None = None) -> Indices:
     """A fixed shuffle in which every leading part has the classes in proportion, and groups are adjacent."""
+    groups = np.arange(len(labels)) if groups is None else groups
     _, first_image, group_of_image = np.unique(groups, return_index=True, return_inverse=True)
     rng, place = np.random.default_rng(0), np.empty(len(first_image))
     for label in np.unique(labels[first_image]):
@@ -33,24 +55,11 @@ def stratified_order(labels: Indices, groups: Indices) -> Indices:
 
 def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
     """Each image's fold, numbered from 0. A class that would lie in a single fold always trains."""
-    # scikit-learn takes most of a second to import, which `predict` need not pay.
-    from sklearn.model_selection import StratifiedKFold
-
-    # A group with several classes counts as its rarest.
-    by_rarity = np.argsort(np.bincount(labels)[labels], kind="stable")
-    first_image = by_rarity[np.unique(groups[by_rarity], return_index=True)[1]]
-    group_of_image, group_labels = np.unique(groups, return_inverse=True)[1], labels[first_image]
-    sizes = np.bincount(group_labels)
-    splittable = np.flatnonzero(sizes[group_labels] > 1)
-    if not len(splittable):
-        raise AvidityError(_NOTHING_TO_HOLD_OUT)
-    # Groups are dealt out as if they were images: StratifiedGroupKFold loops over them in Python, far too slowly.
-    splitter = StratifiedKFold(min(count, int(sizes.max())), shuffle=True, random_state=seed)
-    group_folds = np.full(len(first_image), NEVER_HELD_OUT)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
-        for fold, (_, held_out) in enumerate(splitter.split(splittable, group_labels[splittable])):
-            group_folds[splittable[held_out]] = fold
+    group_of_image = np.unique(groups, return_inverse=True)[1]
+    if is_grouped(groups) and group_of_image.max() < _MOST_BALANCED:
+        group_folds = _balanced(labels, group_of_image, count, seed)
+    else:
+        group_folds = _dealt(labels, group_of_image, count, seed)
     for label in np.unique(labels):
         own = np.unique(group_of_image[labels == label])
         if not np.ptp(group_folds[own]):
@@ -60,3 +69,36 @@ def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Ind
     if len(used) < 2:
         raise AvidityError(_NOTHING_TO_HOLD_OUT)
     return group_folds[group_of_image]
+
+
+def _balanced(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
+    """Each group's fold. The largest go first, each to the fold that has the least of its classes so far."""
+    shares = np.zeros((groups.max() + 1, labels.max() + 1))
+    np.add.at(shares, (groups, labels), 1 / np.bincount(labels)[labels])
+    sizes, order = np.bincount(groups), np.random.default_rng(seed).permutation(len(shares))
+    folds, held, images = np.empty_like(sizes), np.zeros((count, shares.shape[1])), np.zeros(count)
+    for group in order[np.argsort(-sizes[order], kind="stable")]:
+        fold = folds[group] = np.lexsort((images, (held @ shares[group]).round(9)))[0]
+        held[fold] += shares[group]
+        images[fold] += sizes[group]
+    return folds
+
+
+def _dealt(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
+    """Each group's fold, as if it were one image of its rarest class. StratifiedGroupKFold is far too slow."""
+    # scikit-learn takes most of a second to import, which `predict` need not pay.
+    from sklearn.model_selection import StratifiedKFold
+
+    by_rarity = np.argsort(np.bincount(labels)[labels], kind="stable")
+    group_labels = labels[by_rarity[np.unique(groups[by_rarity], return_index=True)[1]]]
+    sizes = np.bincount(group_labels)
+    splittable = np.flatnonzero(sizes[group_labels] > 1)
+    if not len(splittable):
+        raise AvidityError(_NOTHING_TO_HOLD_OUT)
+    splitter = StratifiedKFold(min(count, int(sizes.max())), shuffle=True, random_state=seed)
+    folds = np.full(len(group_labels), NEVER_HELD_OUT)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
+        for fold, (_, held_out) in enumerate(splitter.split(splittable, group_labels[splittable])):
+            folds[splittable[held_out]] = fold
+    return folds

@@ -34,23 +34,19 @@ def group_names(part: LabelledImages, group: str) -> list[str]:
     return [repr(match.groups() or match[0]) for match in matches if match]
 
 
-def grouping_hint(part: LabelledImages) -> list[str]:
-    if part.columns or not (nested := next((path for path in part.paths if path.count("/") > 1), None)):
-        return []
-    return [
-        f"The class folders have folders inside, as in {nested}. If each holds one patient, plate or video, add "
-        "--group '^[^/]+/([^/]+)' to keep it on one side of every split, or the expected accuracy will be too high."
-    ]
+def joined(groups: Indices, names: Sequence[str] | Indices) -> Indices:
+    """Images that share a group or a name become one group."""
+    _, first, name_of_image = np.unique(names, return_index=True, return_inverse=True)
+    return connected(groups, np.stack([np.arange(len(groups)), first[name_of_image]], 1))
 
 
-def joined(duplicates: Indices, names: Sequence[str]) -> Indices:
-    """Groups that share a copy of an image become one."""
+def connected(groups: Indices, pairs: Indices) -> Indices:
+    """Joins the groups of each pair of images. The groups are numbered in the order of their lowest earlier number."""
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
-    named = np.unique(names, return_inverse=True)[1] + len(duplicates)
-    links = coo_array((np.ones(len(named), bool), (duplicates, named)), shape=(2 * len(named),) * 2)
-    return connected_components(links, directed=False)[1][duplicates].astype(np.int64)
+    links = coo_array((np.ones(len(pairs), bool), tuple(groups[pairs].T)), shape=(groups.max() + 1,) * 2)
+    return connected_components(links, directed=False)[1][groups].astype(np.int64)
 
 
 def conflicts(duplicates: Indices, labels: Indices) -> list[list[int]]:
@@ -60,3 +56,9 @@ def conflicts(duplicates: Indices, labels: Indices) -> list[list[int]]:
     for row in np.flatnonzero(np.isin(duplicates, duplicates[labels != labels[first][duplicates]])):
         sets.setdefault(duplicates[row], []).append(int(row))
     return list(sets.values())
+
+
+def in_groups(groups: Indices) -> int:
+    """How many images share their group with another."""
+    sizes = np.bincount(groups)
+    return int(sizes[sizes > 1].sum())

@@ -1,14 +1,26 @@
 """Everything that a fit may learn from: the training and validation parts, never the test part."""
 
 import hashlib
+import math
 import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from avidity.data.folds import NEVER_HELD_OUT, Indices, assign_folds, fold_count, stratified_order
-from avidity.data.groups import conflicts, group_names, grouping_hint, joined
+from avidity.data.auto_groups import individual_groups, near_copy_groups
+from avidity.data.folds import (
+    ENOUGH_GROUPS,
+    NEVER_HELD_OUT,
+    SET_ASIDE,
+    Indices,
+    effective_groups,
+    is_grouped,
+    stratified_order,
+)
+from avidity.data.groups import conflicts, group_names, joined
+from avidity.data.holdout import Holdout, plan_holdout
 from avidity.data.images import Label, LabelledImages, Pace
 from avidity.data.limits import MOST_CLASSES
 from avidity.data.sources import Data, open_source
@@ -16,7 +28,6 @@ from avidity.data.store import SCRATCH_SIDE, ImageStore, build_store
 from avidity.errors import AvidityError, some
 from avidity.settings import Settings
 
-_SMALLEST_USEFUL_VALIDATION_PART = 30
 _LIKE_BLANKS = ("na", "n/a", "nan", "null", "?")
 _TRUNK_SIDE, _MOST_AT_TRUNK_SIDE = 224, 10_000
 _LOPSIDED, _MOST_LISTED = 5, 10
@@ -53,26 +64,48 @@ class DataRecord:
 
 
 @dataclass(frozen=True)
+class SavedFolds:
+    folds: Indices
+    groups: Indices | None
+    """None where the run has only the given groups."""
+
+
+@dataclass(frozen=True)
 class TrainingSet:
     store: ImageStore
     classes: tuple[Label, ...]
     labels: Indices
+    given_groups: Indices
+    """Those of identical images and of --group."""
     groups: Indices
+    """With the near copies and individuals that were found."""
     folds: Indices
-    has_validation_part: bool
-    """If so it is fold 0, which every member holds out: its owner may have kept patients or sites apart."""
     record: DataRecord
+    trains_on_validation: bool = False
 
     @property
     def digest(self) -> str:
-        """Changes with any pixel, label or group, but not with where the files lie."""
+        """Changes with any pixel, label or given group, but not with where the files lie."""
         content = [self.store.checksums, [str(name) for name in self.classes], self.has_validation_part]
-        return hashlib.sha256(ascii(content).encode() + self.labels.tobytes() + self.groups.tobytes()).hexdigest()
+        arrays = self.labels.tobytes() + self.given_groups.tobytes()
+        return hashlib.sha256(ascii(content).encode() + arrays).hexdigest()
+
+    @property
+    def has_validation_part(self) -> bool:
+        """If so it is the only fold: its owner may have kept patients or sites apart."""
+        return self.fold_count == 1
+
+    @property
+    def may_train_on_all(self) -> bool:
+        """Whether a member may hold out no fold."""
+        return self.trains_on_validation or not self.has_validation_part
 
     @property
     def class_counts(self) -> Indices:
         """Without a validation part's images."""
-        return np.bincount(self.labels[self.folds != 0] if self.has_validation_part else self.labels)
+        return np.bincount(
+            self.labels[self.folds == NEVER_HELD_OUT if self.has_validation_part else self.folds != SET_ASIDE]
+        )
 
     @property
     def repeats(self) -> Indices:
@@ -85,18 +118,28 @@ class TrainingSet:
     @property
     def fold_count(self) -> int:
         """Of those that can be held out."""
-        return 1 if self.has_validation_part else int(self.folds.max()) + 1
+        return int(self.folds.max()) + 1
+
+    @cached_property
+    def folds_to_score(self) -> int:
+        """How many folds must be scored, from the first on, for the expected accuracy to rest on enough groups."""
+        for count in range(1, self.fold_count):
+            scored = self.groups[(self.folds >= 0) & (self.folds < count)]
+            if not is_grouped(self.groups) or effective_groups(scored) >= 0.75 * ENOUGH_GROUPS:
+                return count
+        return self.fold_count
 
     def split(self, fold: int | None, most_scored: int | None = None) -> Split:
         """Holds out one fold, or none."""
         most_scored = most_scored or _MOST_SCORED
         held_out = np.flatnonzero(self.folds == fold)
         if len(held_out) > most_scored:
-            held_out = np.sort(held_out[stratified_order(self.labels[held_out], self.groups[held_out])[:most_scored]])
-        return Split(fold, np.flatnonzero(self.folds != fold), held_out)
+            held_out = np.sort(held_out[stratified_order(self.labels[held_out])[:most_scored]])
+        return Split(fold, np.flatnonzero((self.folds != fold) & (self.folds != SET_ASIDE)), held_out)
 
 
-def read_training_set(data: Data, settings: Settings, pace: Pace) -> TrainingSet:
+def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFolds | None = None) -> TrainingSet:
+    """A resumed run passes its `saved` folds. They decide who has seen which labels, so they are never cut again."""
     source, group = open_source(data, settings.data, pace), settings.data.group
     if "train" not in source:
         raise AvidityError(f"{data} has no training part, only {' and '.join(source)}. Add train/ or x_train.")
@@ -115,32 +158,31 @@ def read_training_set(data: Data, settings: Settings, pace: Pace) -> TrainingSet
         raise AvidityError(
             f"No training image of the class '{classes[counts.argmin()]}' can be read. {store.problems[0]}"
         )
-    groups = store.duplicate_groups
-    groups = joined(groups, [named_groups[row] for row in store.rows]) if group else groups
-    notes = [*train.notes, *store.notes, *([] if group else grouping_hint(train))]
-
-    # A validation image whose copy or group is among the training images is no test of anything, and trains.
-    validation = ~np.isin(groups, groups[is_training])
-    if "val" in source and validation.sum() < _SMALLEST_USEFUL_VALIDATION_PART:
-        notes.append(f"The validation part has {validation.sum()} images of its own, too few; it joins training.")
-        validation[:] = False
-    elif shared := (~is_training & ~validation).sum():
-        notes.append(f"{shared} validation image(s) share a copy or a group with the training part, and join it.")
-    if validation.any():
-        folds = np.where(validation, 0, NEVER_HELD_OUT)
-    else:
-        folds = assign_folds(labels, groups, settings.data.folds or fold_count(len(labels)), settings.seed)
-
     every_name = [part.images.name(row) for part in parts for row in range(len(part.labels))]
     names, disputed = [every_name[row] for row in store.rows], conflicts(store.duplicate_groups, labels)
+    given = (
+        joined(store.duplicate_groups, [named_groups[row] for row in store.rows]) if group else store.duplicate_groups
+    )
+    notes = [*train.notes, *store.notes]
+    if saved and len(saved.folds) == len(labels):
+        holdout = Holdout(given if saved.groups is None else saved.groups, saved.folds)
+    else:
+        copies = individuals = None
+        if settings.data.auto_group:
+            copies = near_copy_groups(store, labels, names, settings.time or math.inf, notes)
+            individuals = None if group else individual_groups(parts, store.rows, notes)
+        holdout = plan_holdout(labels, is_training, given, copies, individuals, settings)
+    notes += [*holdout.notes, *_notes_on_unscored(classes, labels, holdout.folds)]
     notes += _notes_on_classes(classes, counts, settings.metric) + _first(store.problems, "Left out. ")
     listed = [" = ".join(f"{names[row]} ({classes[labels[row]]})" for row in rows[:4]) for rows in disputed]
     notes += _first(listed, "Identical images have different labels: ")
-    copies = len(labels) - len(np.unique(store.duplicate_groups))
+    repeats = len(labels) - len(np.unique(store.duplicate_groups))
     record = DataRecord(
-        names, store.problems, disputed, notes, store.checksums, sorted(set(named_groups)), classes, copies
+        names, store.problems, disputed, notes, store.checksums, sorted(set(named_groups)), classes, repeats
     )
-    return TrainingSet(store, classes, labels, groups, folds, bool(validation.any()), record)
+    return TrainingSet(
+        store, classes, labels, given, holdout.groups, holdout.folds, record, settings.data.train_on_validation
+    )
 
 
 def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:
@@ -194,6 +236,16 @@ def _notes_on_classes(classes: Sequence[Label], counts: Indices, metric: str) ->
         alike = [str(name) for name, key in zip(classes, folded, strict=True) if folded.count(key) > 1]
         notes.append(f"These differ only in case, and are taken as separate classes: {some(alike)}.")
     return notes
+
+
+def _notes_on_unscored(classes: Sequence[Label], labels: Indices, folds: Indices) -> list[str]:
+    # Classes of one or two images have a note already.
+    unscored = (np.bincount(labels[folds >= 0], minlength=len(classes)) == 0) & (np.bincount(labels) > 2)
+    names = [str(classes[label]) for label in np.flatnonzero(unscored).tolist()]
+    note = (
+        f"These classes have too few groups to hold one out, so the expected accuracy leaves them out: {some(names)}."
+    )
+    return [note] * bool(names)
 
 
 def _first(lines: Sequence[str], prefix: str) -> list[str]:

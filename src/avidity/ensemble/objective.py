@@ -19,6 +19,7 @@ class Objective:
         self._offsets, self._tilt = _centred(wanted - shown), _centred(np.log(counts))
         self.by_prior = Calibration(1.0, tuple(self._offsets.tolist()) if self._offsets.any() else ())
         """Bayes's rule from the class shares that training saw to those that the metric assumes."""
+        self.has_even_classes = not (self._offsets.any() or self._tilt.any())
 
     def calibrate(self, probabilities: Probabilities, labels: Indices) -> Calibration:
         """Networks follow their classes' shares only roughly, so the held-out images correct Bayes's rule."""

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 from numpy.typing import NDArray
 
-from avidity.data.folds import Indices
-from avidity.ensemble.calibration import Calibration, Probabilities, standard_error
-from avidity.ensemble.estimate import Estimate
+from avidity.data.folds import Indices, is_grouped
+from avidity.ensemble.calibration import Calibration, Numbers, Probabilities, standard_error
+from avidity.ensemble.estimate import Estimate, regression_corrections
 from avidity.ensemble.objective import Objective
 
 _GREEDY_ROUNDS = 8
@@ -19,7 +19,7 @@ _ERRORS_TO_DROP, _ERRORS_TO_ADD = 3.0, 1.5
 _TRIFLE = 0.002
 """A gap in loss that is worth about a fifth of a point of accuracy."""
 _MANY_ERRORS = 3.5
-"""Dropping a fold that is merely hard would flatter the estimate."""
+"""For a whole fold's or family's candidates to lose their vote."""
 
 
 @dataclass(frozen=True)
@@ -31,6 +31,8 @@ class Ballot:
     rows: Indices
     """In ascending order."""
     votes: Probabilities
+    may_vote: bool = True
+    """If not, it is there only so that the estimate covers its fold."""
 
 
 @dataclass(frozen=True)
@@ -84,53 +86,91 @@ class Verdict:
     calibration: Calibration
 
 
-def choose(ballots: Sequence[Ballot], labels: Indices, objective: Objective) -> tuple[Verdict, Estimate]:
-    """Weighs the candidates within each family, and then the families. `labels` are those of all rows."""
-    families = [_family(own, labels, objective) for own in _grouped(ballots, lambda ballot: ballot.family)]
+def choose(
+    ballots: Sequence[Ballot], labels: Indices, objective: Objective, groups: Indices | None = None
+) -> tuple[Verdict, Estimate]:
+    """Weighs the candidates within each family, and then the families. `labels` and `groups` are those of all rows."""
+    groups = np.arange(len(labels)) if groups is None else groups
+    everyone = families = [_family(own, labels, groups, objective) for own in _grouped(ballots, lambda one: one.family)]
     if len(families) > 1:
-        families = [
+        everyone = [
             replace(one, temperature=objective.calibrate(one.votes, labels[one.rows]).temperature) for one in families
         ]
-        families = [one for one in families if not any(_outdoes(other, one, labels, objective) for other in families)]
+        families = [one for one in everyone if not any(_outdoes(other, one, labels, objective) for other in everyone)]
     widest = max(families, key=lambda one: len(one.rows))
-    voters, truth = tuple(range(len(families))), labels[widest.rows]
-    panel, fair = (
-        Panel(voters, np.stack([one.filled_in_from(widest, fair=fair) for one in families]), truth)
-        for fair in (False, True)
-    )
-    counts, fair_vote = greedy_counts(panel, objective), cross_fitted_vote(fair, objective)
+    panel = _panel_of(families, widest, labels, fair=False)
+    counts = greedy_counts(panel, objective)
     families = [
         replace(one, share=float(count / counts.sum())) for one, count in zip(families, counts, strict=True) if count
     ]
     # Where a family was filled in, the vote is less of a blend than the delivered one will be.
     shared = np.all([np.isin(widest.rows, one.rows) for one in families], axis=0)
     blend = panel.on(shared) if shared.sum() >= _ENOUGH_TO_CALIBRATE else panel
-    predicted = objective.calibrate(fair_vote, panel.labels).apply(fair_vote).argmax(1)
-    estimate = Estimate.of(predicted, panel.labels, is_cross_validated=2 * len(widest.rows) > len(labels))
-    return Verdict(families, objective.calibrate(blend.vote(counts), blend.labels)), estimate
+    verdict = Verdict(families, objective.calibrate(blend.vote(counts), blend.labels))
+    return verdict, _estimate(families, everyone, labels, groups, objective)
 
 
-def _family(ballots: Sequence[Ballot], labels: Indices, objective: Objective) -> Family:
-    """Each fold's panel shares the vote by its size, unless it is clearly worse than another's."""
-    parts = []
+def _estimate(
+    chosen: Sequence[Family], everyone: Sequence[Family], labels: Indices, groups: Indices, objective: Objective
+) -> Estimate:
+    """Of the chosen families' vote. No image is scored by weights or a calibration that were fitted on it."""
+
+    def predictions(families: Sequence[Family]) -> tuple[Indices, Indices]:
+        """For the rows that all of the families have held out, or else for the widest one's."""
+        widest = max(families, key=lambda one: len(one.rows))
+        shared = np.all([np.isin(widest.rows, one.rows) for one in families], axis=0)
+        shared |= not shared.any()
+        rows, panel = widest.rows[shared], _panel_of(families, widest, labels, fair=True).on(shared)
+        vote = cross_fitted_vote(panel, groups[rows], objective)
+        return rows, cross_calibrated(vote, labels[rows], groups[rows], objective).argmax(1)
+
+    def of(rows: Indices, predicted: Indices, corrections: Numbers | float = 0.0) -> Estimate:
+        is_most = 2 * len(rows) > len(labels)
+        return Estimate.of(predicted, labels[rows], groups[rows], corrections, is_cross_validated=is_most)
+
+    rows, predicted = predictions(chosen)
+    if (most := max(len(one.rows) for one in everyone)) <= len(rows):
+        return of(rows, predicted)
+    # A frozen trunk is scored on far more images than the whole vote is, and shows how easy those few were.
+    wide_rows, wide_predicted = predictions(
+        [one for one in chosen if len(one.rows) == most] or [max(everyone, key=lambda one: len(one.rows))]
+    )
+    both, in_wide, in_few = np.intersect1d(wide_rows, rows, return_indices=True)
+    if len(np.unique(groups[both])) < 2:
+        # One group cannot show how much the vote's lead over the trunk varies.
+        return of(wide_rows, wide_predicted)
+    is_right = predicted[in_few] == labels[both]
+    return of(wide_rows, wide_predicted, regression_corrections(wide_predicted == labels[wide_rows], in_wide, is_right))
+
+
+def _panel_of(families: Sequence[Family], widest: Family, labels: Indices, *, fair: bool) -> Panel:
+    votes = np.stack([one.filled_in_from(widest, fair=fair) for one in families])
+    return Panel(tuple(range(len(families))), votes, labels[widest.rows])
+
+
+def _family(ballots: Sequence[Ballot], labels: Indices, groups: Indices, objective: Objective) -> Family:
+    """Each fold's panel shares the vote by its size. All folds' predictions are kept, whoever gets a vote."""
+    parts, voting = [], []
     for peers in _grouped(ballots, lambda ballot: ballot.rows.tobytes()):
         rows = peers[0].rows
         panel = Panel(tuple(one.candidate for one in peers), np.stack([one.votes for one in peers]), labels[rows])
         counts = greedy_counts(panel, objective)
         shares = (counts / counts.sum() * np.count_nonzero(counts)).tolist()
         weights = {candidate: share for candidate, share in zip(panel.candidates, shares, strict=True) if share}
-        parts.append(Family(weights, rows, panel.vote(counts), cross_fitted_vote(panel, objective)))
-    if len(parts) > 1:
-        losses = [_losses(part.votes, labels[part.rows], objective) for part in parts]
+        parts.append(Family(weights, rows, panel.vote(counts), cross_fitted_vote(panel, groups[rows], objective)))
+        voting += parts[-1:] * peers[0].may_vote
+    # Without groups all folds are equally hard, so a clearly worse score is the networks' fault.
+    if len(voting) > 1 and not is_grouped(groups):
+        losses = [_losses(part.votes, labels[part.rows], objective) for part in voting]
         best = min(losses, key=np.mean)
-        parts = [
+        voting = [
             part
-            for part, own in zip(parts, losses, strict=True)
+            for part, own in zip(voting, losses, strict=True)
             if not _is_clear(own.mean() - best.mean(), _MANY_ERRORS * math.hypot(*map(standard_error, (own, best))))
         ]
     rows, first = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)
     votes, fair = (np.concatenate(own)[first] for own in zip(*((p.votes, p.fair_votes) for p in parts), strict=True))
-    return Family({one: weight for part in parts for one, weight in part.weights.items()}, rows, votes, fair)
+    return Family({one: weight for part in voting for one, weight in part.weights.items()}, rows, votes, fair)
 
 
 def _outdoes(one: Family, other: Family, labels: Indices, objective: Objective) -> bool:
@@ -186,9 +226,26 @@ def greedy_counts(panel: Panel, objective: Objective) -> NDArray[np.float64]:
     return counts
 
 
-def cross_fitted_vote(panel: Panel, objective: Objective) -> Probabilities:
-    """Predicts each image with weights that were chosen without it."""
-    votes, parts = np.empty_like(panel.predictions[0]), np.arange(len(panel.labels)) % _CROSS_FIT_PARTS
-    for part in np.unique(parts):
-        votes[parts == part] = panel.on(parts == part).vote(greedy_counts(panel.on(parts != part), objective))
+def cross_fitted_vote(panel: Panel, groups: Indices, objective: Objective) -> Probabilities:
+    """Predicts each image with weights that were chosen without its group."""
+    votes = np.empty_like(panel.predictions[0])
+    for part in cross_fit_parts(groups):
+        votes[part] = panel.on(part).vote(greedy_counts(panel.on(~part), objective))
     return votes
+
+
+def cross_calibrated(votes: Probabilities, labels: Indices, groups: Indices, objective: Objective) -> Probabilities:
+    """Gives each image the class offsets that were fitted without its group."""
+    if objective.has_even_classes:  # A temperature alone changes no answer.
+        return votes
+    calibrated = np.empty_like(votes)
+    for part in cross_fit_parts(groups):
+        calibration = objective.by_prior if part.all() else objective.calibrate(votes[~part], labels[~part])
+        calibrated[part] = calibration.apply(votes[part])
+    return calibrated
+
+
+def cross_fit_parts(groups: Indices) -> list[NDArray[np.bool_]]:
+    """A mask for each fifth of the groups."""
+    parts = np.unique(groups, return_inverse=True)[1] % _CROSS_FIT_PARTS
+    return [parts == part for part in np.unique(parts)]

@@ -11,6 +11,7 @@ class Summary:
     expected_balanced_accuracy: float | None = None
     at_chance: bool = False
     held_out_images: int
+    held_out_groups: int | None = None
     images: int
     skipped_images: int = 0
     classes: tuple[int | str, ...]
@@ -23,3 +24,8 @@ class Summary:
     steps: int
     seconds: float
     device: str
+
+    @property
+    def has_groups(self) -> bool:
+        """Whether the expected accuracy rests on fewer groups than images."""
+        return self.held_out_groups not in (None, self.held_out_images)

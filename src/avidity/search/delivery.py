@@ -84,11 +84,12 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
         longest = sorted(finalists, key=lambda one: one.images_seen)[-most:]
         total = sum(one.images_seen for one in longest)
         return Choice({one.id: one.images_seen / total for one in longest}, trials.objective.by_prior), None
+    speakers = {witness.id: witness for witness in witnesses.values()}
     ballots = [
-        Ballot(one.id, family_of(one), trials.scored(one), trials.held_out(one))
-        for one in {witness.id: witness for witness in witnesses.values()}.values()
+        Ballot(one.id, family_of(one), trials.scored(one), trials.held_out(one), may_vote=one.id in speakers)
+        for one in (*speakers.values(), *_for_other_folds(trials, list(speakers.values())))
     ]
-    verdict, estimate = choose(ballots, trials.data.labels, trials.objective)
+    verdict, estimate = choose(ballots, trials.data.labels, trials.objective, trials.data.groups)
 
     weights: dict[int, float] = {}
     temperatures: dict[int, float] = {}
@@ -103,6 +104,14 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
     return Choice(weights, verdict.calibration, temperatures), estimate
 
 
+def _for_other_folds(trials: Trials, speakers: Sequence[Candidate]) -> list[Candidate]:
+    """The last network of each fold that has no member left. Without them the estimate would rest on the easy folds."""
+    families, covered = {family_of(one) for one in speakers}, {(family_of(one), one.fold) for one in speakers}
+    scored = (one for one in trials.of_this_round if one.may_vote and one.is_sound and one.scored_images)
+    last = {(family_of(one), one.fold): one for one in scored if family_of(one) in families}
+    return [one for key, one in last.items() if key not in covered]
+
+
 def _bonus(member: Candidate, witness: Candidate) -> float:
     if member.id == witness.id:
         return 1
@@ -110,12 +119,13 @@ def _bonus(member: Candidate, witness: Candidate) -> float:
 
 
 def within_limits(trials: Trials, delivery: Delivery) -> Delivery:
-    """Keeps as many members as fit, the most needed first."""
+    """Keeps as many members as should fit, the most needed first. If none does, it keeps the smallest."""
     members = by_priority(trials, delivery.choice.weights)
-    if len(kept := that_fit(trials, members)) == len(members):
-        return delivery
-    if not kept:
-        raise AvidityError("No network that was trained fits the limits. Raise --max-params or --max-latency.")
+    kept = that_fit(trials, members) or [min(members, key=lambda one: one.multiply_adds * len(one.views))]
+    return delivery if len(kept) == len(members) else reduced_to(trials, delivery, kept)
+
+
+def reduced_to(trials: Trials, delivery: Delivery, kept: Sequence[Candidate]) -> Delivery:
     choice, estimate = choose_among(trials, kept, len(kept))
     return replace(delivery, choice=choice, estimate=delivery.estimate and estimate)
 

@@ -8,7 +8,7 @@ from pydantic import BaseModel
 from avidity.data.folds import stratified_order
 from avidity.data.training_set import Split, TrainingSet
 from avidity.ensemble.estimate import Estimate
-from avidity.ensemble.selection import Choice, Panel
+from avidity.ensemble.selection import Choice, Panel, cross_calibrated
 from avidity.errors import AvidityError
 from avidity.search.progress import Observer
 from avidity.search.trials import Trials
@@ -22,7 +22,7 @@ _PAPER_SIDES = (28, 32)
 
 
 def final_split(data: TrainingSet, hold_out: bool) -> Split:
-    return data.split(0 if hold_out or data.has_validation_part else None)
+    return data.split(None if data.may_train_on_all and not hold_out else 0)
 
 
 def inner_split(data: TrainingSet, whole: Split, validation_share: float, training_share: float) -> Split:
@@ -30,6 +30,8 @@ def inner_split(data: TrainingSet, whole: Split, validation_share: float, traini
     rows = whole.training[stratified_order(data.labels[whole.training], data.groups[whole.training])]
     scored = max(1, round(validation_share * len(rows)))
     rest = rows[scored:][data.groups[rows[scored:]] != data.groups[rows[scored - 1]]]
+    # Where one group is all that is left, a search on it is still better than none.
+    rest = rest if len(rest) else rows[scored:]
     if not len(rest):
         raise AvidityError("There are too few different images to both train and score on. Add more images.")
     return Split(whole.fold, rest[: max(1, round(training_share * len(rows)))], rows[:scored])
@@ -49,7 +51,9 @@ def fixed_vote(trials: Trials, weights: dict[int, float], split: Split) -> tuple
     panel = Panel(tuple(weights), predictions, trials.data.labels[split.scoring])
     vote = panel.vote(np.array(list(weights.values())))
     calibration = trials.objective.calibrate(vote, panel.labels)
-    return Choice(weights, calibration), Estimate.of(calibration.apply(vote).argmax(1), panel.labels)
+    groups = trials.data.groups[split.scoring]
+    predicted = cross_calibrated(vote, panel.labels, groups, trials.objective).argmax(1)
+    return Choice(weights, calibration), Estimate.of(predicted, panel.labels, groups)
 
 
 def changes_between(asked: BaseModel, used: BaseModel) -> Changes:

@@ -51,7 +51,7 @@ def _if_better(trials: Trials, unfinished: Unfinished, bar: float, *, has_member
     if has_members and not len(split.scoring):
         return None
     rows = split.scoring if len(split.scoring) else split.training
-    rows = rows[stratified_order(data.labels[rows], np.arange(len(rows)))[:_MOST_SCORED]]
+    rows = rows[stratified_order(data.labels[rows])[:_MOST_SCORED]]
     outcome = trials.worker.examine(replace(job, split=replace(split, scoring=rows), views=job.voting_views), network)
     votes, labels = outcome.vote(job.voting_views).numpy(), data.labels[rows]
     if not np.isfinite(votes).all():

@@ -1,6 +1,7 @@
 """Learns which flips and distortions keep the label, from what they cost held-out images."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -9,8 +10,16 @@ from avidity.ensemble.calibration import Numbers, Probabilities, fit_calibration
 from avidity.settings import AugmentationSettings
 from avidity.spaces.augmentation import DISTORTIONS, VIEWS, Distortion, Symmetry, View
 
-Harms = Mapping[str, Numbers]
-"""What a view or a distortion costs each held-out image, as a share of what the network has learned."""
+
+@dataclass(frozen=True)
+class Harm:
+    """What a view or a distortion costs each held-out image, as a share of what the network has learned."""
+
+    rows: Indices
+    costs: Numbers
+
+
+Harms = Mapping[str, Harm]
 
 _CLEAR_HARM = 0.03
 _POSSIBLE_HARM: dict[View, float] = {"mirrored": 0.15, "upended": 0.1, "transposed": 0.1}
@@ -20,7 +29,7 @@ _HARM_OF_A_SOUND_DISTORTION = 0.1
 
 def harms_of(predictions: Mapping[str, Probabilities], rows: Indices, all_labels: Indices) -> Harms:
     """Compared with those called plain. An image that has several of the rows is still one witness."""
-    labels, (_, image, times) = all_labels[rows], np.unique(rows, return_inverse=True, return_counts=True)
+    labels, (distinct, image, times) = all_labels[rows], np.unique(rows, return_inverse=True, return_counts=True)
     even = np.zeros(predictions["plain"].shape[1])
     calibration = fit_calibration(predictions["plain"], labels, np.ones(len(labels)), even, even)
     lost = {name: np.bincount(image, losses(votes, labels, calibration)) / times for name, votes in predictions.items()}
@@ -29,7 +38,7 @@ def harms_of(predictions: Mapping[str, Probabilities], rows: Indices, all_labels
     if learned <= 2 * standard_error(gain_over_guessing):
         # A network that has learned nothing is indifferent to every change.
         return {}
-    return {name: (own - lost["plain"]) / learned for name, own in lost.items()}
+    return {name: Harm(distinct, (own - lost["plain"]) / learned) for name, own in lost.items()}
 
 
 def harmful_distortions(evidence: Sequence[Harms], settings: AugmentationSettings) -> list[Distortion]:
@@ -39,7 +48,9 @@ def harmful_distortions(evidence: Sequence[Harms], settings: AugmentationSetting
         return bool(harm.mean() - 2 * standard_error(harm) > _HARM_OF_A_SOUND_DISTORTION)
 
     # Not pooled: the networks saw the same images, and a weak one would hide what a better one shows.
-    return [kind for kind in open_distortions(settings) if any(is_clear(one[kind]) for one in evidence if kind in one)]
+    return [
+        kind for kind in open_distortions(settings) if any(is_clear(one[kind].costs) for one in evidence if kind in one)
+    ]
 
 
 def open_distortions(settings: AugmentationSettings) -> list[Distortion]:
@@ -59,7 +70,9 @@ def allowed_symmetry(evidence: Sequence[Harms], settings: AugmentationSettings) 
             return known[view]
         if not (seen := [harms[view] for harms in evidence if view in harms]):
             return False
-        harm = np.concatenate(seen)
+        # Several networks that were scored on one image are one piece of evidence, not several.
+        _, image, times = np.unique(np.concatenate([one.rows for one in seen]), return_inverse=True, return_counts=True)
+        harm = np.bincount(image, np.concatenate([one.costs for one in seen])) / times
         mean, error = harm.mean(), standard_error(harm)
         return bool(mean - 2 * error < _CLEAR_HARM and mean + error < _POSSIBLE_HARM[view])
 

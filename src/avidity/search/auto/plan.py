@@ -118,7 +118,7 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
     turns = round(total / max(_turn_epochs(images) * epoch_price, _TURN_STEPS * price))
     # Past an ample number, more budget buys longer turns as well as more of them.
     turns = min(turns, _AMPLE_TURNS * max(round((turns / 4 / _AMPLE_TURNS) ** 0.5), 1))
-    turns = max(turns, 1, math.ceil(len(starts) / worker.slots), _LINEAGE_TURNS * is_asked)
+    turns = max(turns, 1, math.ceil(max(len(starts), data.folds_to_score) / worker.slots), _LINEAGE_TURNS * is_asked)
     searches = is_asked or (turns >= _LINEAGE_TURNS and search.share is None and not starts)
     probe = max(min(_PROBE_SHARE * total, total / turns / 2), _PROBE_STEPS * price)
     said = settings.augmentation
@@ -128,8 +128,8 @@ def make_plan(worker: LocalWorker, budget: Budget, settings: Settings, given: Se
         probe = max(min(probe, total / 5), price)
     elif is_all_known or epochs < _EPOCHS_TO_PROBE or probe > total / 5:
         probe = 0
-    # Every member holds out a validation part, and so trains on the whole of the training part anyway.
-    refits = search.final_training and not data.has_validation_part
+    # A member that holds out a validation part trains on the whole of the training part anyway.
+    refits = search.final_training and data.may_train_on_all
 
     # What suited another task's images may change these ones' labels, so flips are found afresh.
     lifetime = epochs / turns * (2 if search.inherit and turns > 1 else 1)

@@ -3,6 +3,7 @@
 So it resumes from any journal, and any number of workers can ask.
 """
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import count
@@ -40,16 +41,18 @@ class Schedule:
         idle = [lineage for lineage in lineages if lineage.number not in busy]
         if unfinished := next((one for one in idle if one.trained and not one.trained[-1].is_annealed), None):
             return self._tail(unfinished, running) if left > 0 else None
-        # What trunks have left over still buys a lone network a short turn.
-        shortest = plan.turn / (2 if any(one.trained for one in lineages) else 8)
+        begun = busy.union(one.number for one in lineages if one.trained)
+        unscored_folds = max(trials.data.folds_to_score - len(begun), 0)
+        # What trunks have left over still buys a short turn, for a lone network or for a fold that must be scored.
+        shortest = plan.turn / (2 if begun - busy and not unscored_folds else 8)
         if left <= shortest and (has_model or running):
             return None
 
-        turns = max(round(left / plan.turn), 1)
+        turns = max(round(left / plan.turn), math.ceil(unscored_folds / trials.worker.slots), 1)
         lineage = next((one for one in idle[::-1] if not one.trained or self._turns_for(one, turns) > 0), None)
         if lineage is None:
             # A lone turn is better spent on another member of the last lineage than on a founder without a rival.
-            is_short = bool(idle) and turns < min(2, plan.lineage_turns)
+            is_short = bool(idle) and not unscored_folds and turns < min(2, plan.lineage_turns)
             taken = busy.union(one.number for one in lineages)
             lineage = idle[-1] if is_short else Lineage.of(trials, next(n for n in count() if n not in taken))
         if probe := self.next_probe(lineage):
@@ -72,7 +75,9 @@ class Schedule:
         """How many of the turns that are left go to this lineage."""
         used = sum(one.turns for one in lineage.trained if one.is_annealed)
         total = used + turns
-        return round(total / max(1, round(total / self._plan.lineage_turns))) - used
+        # This lineage, and one for each later fold that must be scored.
+        needed = math.ceil((self._trials.data.folds_to_score - lineage.number) / self._trials.worker.slots)
+        return round(total / max(1, needed, round(total / self._plan.lineage_turns))) - used
 
     def _order(self, lineage: Lineage, step: Step, turns: int, running: Sequence[Order]) -> Order:
         trials, done = self._trials, self._trials.head_start

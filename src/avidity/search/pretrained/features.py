@@ -9,7 +9,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avidity.data.folds import Indices, stratified_order
+from avidity.data.folds import SET_ASIDE, Indices, stratified_order
 from avidity.data.images import as_tensor
 from avidity.data.training_set import TrainingSet
 from avidity.errors import AvidityError
@@ -95,7 +95,8 @@ class Features:
 
 def _order_of_reading(data: TrainingSet) -> Indices:
     """Any leading part has the classes in proportion and, where only a validation part is scored, enough of that."""
-    order = stratified_order(data.labels, data.groups)
+    order = stratified_order(data.labels)
+    order = order[data.folds[order] != SET_ASIDE]
     if not data.has_validation_part:
         return order
     is_scored = data.folds[order] == 0

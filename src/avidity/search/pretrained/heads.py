@@ -11,6 +11,7 @@ from torch import Tensor
 
 from avidity.data.training_set import Split
 from avidity.ensemble.calibration import Numbers, Probabilities, standard_error
+from avidity.ensemble.selection import cross_fit_parts
 from avidity.nets.transfer import measured_cost
 from avidity.search.candidate import Candidate, Origin
 from avidity.search.order import Order
@@ -84,15 +85,24 @@ class HeadSearch:
         )
         weights: dict[str, Tensor] = {}
         if origin != "probe":
-            architecture, weights = self.network(without=0 if trials.data.has_validation_part else None)
+            architecture, weights = self._network(best, without=None if trials.data.may_train_on_all else 0)
             order = replace(order, job=replace(order.job, architecture=architecture))
         steps, features.unbilled_steps = features.unbilled_steps, 0
         outcome = Outcome(weights, {"plain": torch.from_numpy(self._fair_votes())}, inherited=1.0, steps=steps)
         return trials.record(order, lambda: outcome)
 
-    def network(self, without: int | None) -> tuple[Transfer, dict[str, Tensor]]:
-        """The best head on its part of the trunk, fitted without the images of one fold."""
-        best, trunk = self._ranked()[0], copy.deepcopy(self._features.trunk)
+    def network_to_tune(self) -> tuple[Transfer, dict[str, Tensor]]:
+        """For a network that will be scored on fold 0, so that fold neither chooses its head nor fits it."""
+        others = self._parts[self._parts >= 0] != 0
+        heads = [self._tried[one] for one in self._founders if one in self._tried]
+        if not heads:
+            self._score(self._founder(_FOUNDERS[0], Random(0)), "founder", 0, None)
+            heads = [self._tried[self._founders[0]]]
+        return self._network(min(heads, key=lambda head: head.losses[others].sum()), without=0)
+
+    def _network(self, best: _Head, without: int | None) -> tuple[Transfer, dict[str, Tensor]]:
+        """The head on its part of the trunk, fitted without the images of one fold."""
+        trunk = copy.deepcopy(self._features.trunk)
         trunk.cut(best.taps)
         weights = {f"trunk.{name}": tensor for name, tensor in trunk.state_dict().items()}
         if best.taps[-1].kind != "units":
@@ -105,13 +115,22 @@ class HeadSearch:
         return replace(self._features.architecture(best.taps), cost=cost), weights
 
     def _fair_votes(self) -> Probabilities:
-        """The best of many heads is partly the luckiest. Unless its lead is clear, the founders speak for it."""
-        best, founders = self._ranked()[0], [self._tried[one].votes for one in self._founders if one in self._tried]
-        if not founders:
-            return best.votes
-        unchosen = self._heads.blend(torch.from_numpy(np.stack(founders))).numpy()
-        lead = self._losses(unchosen) - best.losses
-        return unchosen if 0 < lead.mean() <= _LEAD_BEYOND_LUCK * standard_error(lead) else best.votes
+        """Held-out predictions that stand for the best head's, which are partly just the luckiest.
+
+        They are the founders' mean, which no label chose. Where the best head clearly beats that, each image is
+        predicted by the head that was best on the images of other groups.
+        """
+        heads, founders = self._ranked(), [self._tried[one].votes for one in self._founders if one in self._tried]
+        if founders:
+            unchosen = self._heads.blend(torch.from_numpy(np.stack(founders))).numpy()
+            lead = self._losses(unchosen) - heads[0].losses
+            if 0 < lead.mean() <= _LEAD_BEYOND_LUCK * standard_error(lead):
+                return unchosen
+        votes = np.empty_like(heads[0].votes)
+        for part in cross_fit_parts(self._trials.data.groups[self._split.scoring]):
+            choices = self._tried.values()
+            votes[part] = min(choices, key=lambda head: head.losses[~part].sum()).votes[part]
+        return votes
 
     def _losses(self, votes: Probabilities) -> Numbers:
         objective = self._trials.objective

@@ -153,7 +153,7 @@ class TrunkStage:
             if not (within := [tuned for tuned, price in prices.items() if price * _TUNING_EPOCHS[0] <= amount]):
                 continue
             tuned = max((one for one in within if prices[one] * 3 * _TUNING_EPOCHS[0] <= amount), default=within[0])
-            architecture, weights = self._searches[rung].network(without=0)
+            architecture, weights = self._searches[rung].network_to_tune()
             is_transformer = any(tap.kind == "token" for tap in self._features[rung].trunk.taps)
             rate = _TUNING_RATES[is_transformer]
             recipe = Recipe(_TUNING_BATCH, augmentation, adam_rate=rate, weight_decay=0, optimiser="adam")
