@@ -215,7 +215,7 @@ def predict(
         from avidity.inference import predict
     load_plugins(plugin)
     if unread := output.print_predictions(predict(run, inputs, device, precision), proba, as_json):
-        raise AvidityError(f"{unread} image(s), named above, could not be read and have no answer.")
+        raise AvidityError(f"{unread} input(s), named above, could not be used and have no answer.")
 
 
 @app.command()

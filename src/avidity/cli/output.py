@@ -73,29 +73,33 @@ def print_summary(summary: Summary, as_json: bool) -> None:
 
 
 def print_predictions(chunks: Iterable[Predictions], proba: bool, as_json: bool) -> int:
-    """As they come. Returns how many inputs could not be read."""
+    """As they come. Returns how many inputs could not be used."""
     writer, unread, answered = csv.writer(sys.stdout, lineterminator="\n"), 0, 0
-    for number, chunk in enumerate(chunks):
-        classes, exact = chunk.classes, chunk.probabilities
-        if not number and as_json:
-            print("[", end="")
-        elif not number:
-            cells = [spreadsheet_text(str(label)) for label in classes]
-            writer.writerow(["input", "label", "confidence", *(f"p({printable(str(c))})" for c in classes if proba)])
-        for name, best, shares in zip(chunk.inputs, exact.argmax(1), exact.astype(float).round(_DECIMALS), strict=True):
-            if as_json:
-                record = {"input": name, "label": classes[best], "confidence": shares[best]}
-                record |= {"probabilities": dict(zip(classes, shares, strict=True))} if proba else {}
-                print(", " * bool(answered) + json.dumps(record), end="")
-            else:
-                shown = [shares[best], *shares] if proba else [shares[best]]
-                writer.writerow([spreadsheet_text(name), cells[best], *(f"{share:.{_DECIMALS}f}" for share in shown)])
-            answered += 1
-        sys.stdout.flush()
-        _print_problems(chunk.problems)
-        unread += len(chunk.problems)
-    if as_json:
-        print("]")
+    print("[" * as_json, end="")
+    try:
+        for number, chunk in enumerate(chunks):
+            classes, exact = chunk.classes, chunk.probabilities
+            if not number and not as_json:
+                cells = [spreadsheet_text(str(label)) for label in classes]
+                columns = [f"p({printable(str(label))})" for label in classes if proba]
+                writer.writerow(["input", "label", "confidence", *columns])
+            rounded = exact.astype(float).round(_DECIMALS)
+            for name, best, shares in zip(chunk.inputs, exact.argmax(1), rounded, strict=True):
+                if as_json:
+                    record = {"input": name, "label": classes[best], "confidence": shares[best]}
+                    record |= {"probabilities": dict(zip(classes, shares, strict=True))} if proba else {}
+                    print(", " * bool(answered) + json.dumps(record), end="")
+                else:
+                    shown = [
+                        f"{share:.{_DECIMALS}f}" for share in ([shares[best], *shares] if proba else [shares[best]])
+                    ]
+                    writer.writerow([spreadsheet_text(name), cells[best], *shown])
+                answered += 1
+            sys.stdout.flush()
+            _print_problems([*chunk.problems, *chunk.notes])
+            unread += len(chunk.problems)
+    finally:  # The list is closed after Ctrl-C too.
+        print("]\n" * as_json, end="")
     return unread
 
 
