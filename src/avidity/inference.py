@@ -9,9 +9,10 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from avidity.data.copies.overlap import count_near_copies
 from avidity.data.folds import Indices
 from avidity.data.groups import group_names
-from avidity.data.images import Chunk, Images, Label
+from avidity.data.images import Chunk, Images, Label, LabelledImages
 from avidity.data.screening import screened
 from avidity.data.skipping import Skipped
 from avidity.data.sources import Data, Unread, open_each, open_source
@@ -23,7 +24,7 @@ from avidity.errors import AvidityError
 from avidity.nets.build import cost_of, passes_of
 from avidity.runs.folder import DATA, RunFolder
 from avidity.settings import DataSettings
-from avidity.training.device import choose_hardware
+from avidity.training.device import choose_hardware, full_float32
 
 _FEWEST_IN_A_BATCH = 8
 _ACTIVATIONS_PER_BATCH = {"cpu": 1 << 22, "mps": 1 << 25, "cuda": 1 << 27}
@@ -68,6 +69,8 @@ class Evaluation:
     seen_images: int
     """How many of them the run was fitted on."""
     seen_groups: int
+    near_copies: int | None
+    """How many more are near copies of those. None where the training images could not be found to compare with."""
     classes: tuple[ClassResult, ...]
     members: tuple[MemberResult, ...]
     skipped: Sequence[str]
@@ -86,6 +89,7 @@ class Answers:
     seen_images: int
     seen_groups: int
     skipped: Sequence[str]
+    parts: Sequence[LabelledImages]
 
 
 def predict(
@@ -147,16 +151,22 @@ def answer_with(
         with suppress(AvidityError):  # Other data need not have the groups.
             groups = {name for part in parts for name in group_names(part, settings.group)}.intersection(fitted.groups)
     used = "test" if "test" in source else "all"
-    return Answers(ensemble.record, used, *answers, seen, len(groups), skipped.problems)
+    return Answers(ensemble.record, used, *answers, seen, len(groups), skipped.problems, parts)
 
 
 def evaluate(
     run: Path, data: str, device: str = "auto", label: str | None = None, precision: str = "float32"
 ) -> Evaluation:
-    return measure(answer(run, data, device, label, precision))
+    answers, folder = answer(run, data, device, label, precision), RunFolder.open(run)
+    if not folder.has(DATA):
+        return measure(answers)
+    manifest, record = folder.manifest(), answers.ensemble
+    places = [place for place in dict.fromkeys([manifest["data"], data]) if place]
+    settings, fitted = DataSettings.model_validate(manifest["settings"]["data"]), folder.read_record(DATA, DataRecord)
+    return measure(answers, count_near_copies(answers.parts, places, settings, fitted, record.classes, record.canvas))
 
 
-def measure(answers: Answers) -> Evaluation:
+def measure(answers: Answers, near_copies: int | None = None) -> Evaluation:
     labels, probabilities, predicted = answers.labels, answers.probabilities, answers.probabilities.argmax(1)
     overall, by_class = Estimate.of(predicted, labels), zip(*recalls(predicted, labels), strict=True)
     return Evaluation(
@@ -169,6 +179,7 @@ def measure(answers: Answers) -> Evaluation:
         part=answers.part,
         seen_images=answers.seen_images,
         seen_groups=answers.seen_groups,
+        near_copies=near_copies,
         classes=tuple(ClassResult(answers.ensemble.classes[c], int(n), float(recall)) for c, n, recall in by_class),
         members=tuple(
             MemberResult(member.candidate, member.weight, float(np.mean(given == labels)))
@@ -193,6 +204,6 @@ def _poll(ensemble: Ensemble, part: Images, dtype: torch.dtype) -> Iterator[tupl
             continue
         mosaics = [mosaic.without(chunk.problems) for mosaic in mosaics]
         batches = zip(*(form.images.to(device).split(size) for form in (chunk, *mosaics)), strict=True)
-        with torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16):
+        with full_float32(), torch.autocast(device.type, torch.bfloat16, dtype == torch.bfloat16):
             votes = torch.cat([ensemble.poll(*batch).cpu() for batch in batches], 1)
         yield chunk, votes

@@ -60,6 +60,7 @@ class DataSettings(_Section):
     auto_group: bool = True
     train_on_validation: bool = False
     resize: Literal["auto", "stretch", "pad"] = "auto"
+    check_values: bool = True
 
 
 class SearchSettings(_Section):

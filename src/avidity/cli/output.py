@@ -46,7 +46,7 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print_json(asdict(summary))
         return
     names = printable(some([str(name) for name in summary.classes]))
-    skipped = f", and left out {summary.skipped_images:,} that cannot be read" * bool(summary.skipped_images)
+    skipped = f", and left out {summary.skipped_images:,} that cannot be used" * bool(summary.skipped_images)
     print(f"Read {summary.images:,} images of {len(summary.classes)} classes ({names}){skipped}.")
     print(
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
@@ -108,6 +108,11 @@ def print_evaluation(evaluation: Evaluation, as_json: bool) -> None:
     for count, kind in ((evaluation.seen_images, "image(s)"), (evaluation.seen_groups, "group(s)")):
         if count:
             print(f"Note: {count:,} {kind} here were also given to fit, which flatters the figures.", file=sys.stderr)
+    if evaluation.near_copies:
+        copies = f"{evaluation.near_copies:,} image(s) here are near copies of training images"
+        print(f"Note: {copies}, which flatters the figures.", file=sys.stderr)
+    elif evaluation.near_copies is None:
+        print("Note: The training images are not at hand, so near copies of them were not counted.", file=sys.stderr)
     if as_json:
         print_json(asdict(evaluation))
         return

@@ -13,10 +13,10 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from avidity.data.arrays import ArrayImages, labelled_arrays
+from avidity.data.arrays import labelled_arrays, refuse_missing
 from avidity.data.columns import heading_key
 from avidity.data.folders import is_clutter
-from avidity.data.images import Canvas, LabelledImages, Pace, Pacer, reading
+from avidity.data.images import LabelledImages, Pace, Pacer, reading
 from avidity.data.individuals import names_individuals
 from avidity.data.parts import PART_NAMES, Part, Source, other_words, parts_named
 from avidity.data.scratch import Spool
@@ -26,25 +26,6 @@ _IDX_IMAGES = re.compile(r"(?:.*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz
 _NPZ_IMAGES = re.compile("x_(.+)|(.+)_images")
 _PIECE_BYTES = 1 << 22
 _NPZ_CURE = "Save numeric or text arrays, not Python objects, with numpy.savez."
-
-
-def read_npy(path: Path, canvas: Canvas) -> ArrayImages:
-    with reading(path, "Save a numeric array with numpy.save."):
-        array = np.lib.format.open_memmap(path, mode="r")
-    flat_sizes = {canvas.height * canvas.width * bands for bands in (1, canvas.bands)} - {canvas.width}
-    if (
-        array.ndim == 2
-        and array.shape[1] in flat_sizes
-        and array.shape[0] * canvas.width != array.shape[1] * canvas.height
-    ):
-        raise AvidityError(
-            f"{path} has shape {array.shape}, which looks like flattened images. "
-            f"Reshape it to ({len(array)}, {canvas.height}, {canvas.width}, -1)."
-        )
-    # Three axes are a stack of grey images, unless an end axis looks like bands.
-    bands = {canvas.bands, 1, 3, 4} - {canvas.width}
-    one_image = array.ndim == 2 or (array.ndim == 3 and (array.shape[2] in bands or array.shape[0] == canvas.bands > 1))
-    return ArrayImages(array[None] if one_image else array, str(path))
 
 
 def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
@@ -100,6 +81,8 @@ def _with_columns(part: LabelledImages, path: Path, extras: Mapping[str, str], g
                 raise AvidityError(f"It has {len(cells)} groups for {len(part.labels)} images. Give one each.")
             if cells.dtype.kind == "V":
                 raise AvidityError(f"It holds records. {_NPZ_CURE}")
+            if group:
+                refuse_missing(cells, "Group", heading)
             columns[heading] = cells.tolist()
         except AvidityError as error:
             problem = f"{path}:{member.removesuffix('.npy')} cannot group the images. {error}"

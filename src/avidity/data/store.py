@@ -90,7 +90,7 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     if reason or settings.resize == "pad":
         canvas = padded(canvas, labelled[0])
     read = _read(parts, canvas, pace, {})
-    if read.extremes is not None and find_no_data(read.extremes, canvas.dtype):
+    if settings.check_values and read.extremes is not None and find_no_data(read.extremes, canvas.dtype):
         # Clean images are read once. A suspicion takes a closer look, and then another reading.
         read = read._replace(extremes=(found := _exact_extremes(parts, canvas, pace)))
         if findings := find_no_data(found, canvas.dtype):
@@ -102,7 +102,7 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     if read.is_grey:
         pixels = pixels[..., :1]
         canvas = replace(canvas, bands=1, padding=canvas.padding[:1], limits=canvas.limits[:1])
-    canvas = replace(canvas, scale=_scale(read, canvas, parts))
+    canvas = replace(canvas, scale=_scale(read, canvas, parts) if settings.check_values else None)
     numbers: dict[bytes, int] = {}
     groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in read.digests])
     shrinkage = (natural.height * natural.width) ** 0.5 / min(max_side, SCRATCH_SIDE)
