@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import psutil
 import torch
@@ -59,7 +60,8 @@ def full_float32() -> Iterator[None]:
 
     The flags belong to the process, so a generator must not yield in here. torch.export refuses to run under them.
     """
-    backends, cudnn, mkldnn = torch.backends, torch.backends.cudnn, torch.backends.mkldnn
+    backends: Any = torch.backends
+    cudnn, mkldnn = backends.cudnn, backends.mkldnn
     with ExitStack() as stack:
         # From the general to the particular: a flag that was never set follows the one above it, and stays unset.
         for scope in (backends, cudnn, cudnn.conv, backends.cuda.matmul, mkldnn.conv, mkldnn.matmul):
