@@ -1,0 +1,69 @@
+"""Counts the images given to `evaluate` that are near copies of training images.
+
+A run folder does not hold its training images, so they are read again.
+"""
+
+from collections.abc import Collection, Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import numpy as np
+import torch
+
+from avidity.data.copies.search import find_near_copies
+from avidity.data.copies.thumbnails import SIDE, SMALLEST_SIDE
+from avidity.data.folds import Indices
+from avidity.data.images import Canvas, Label, LabelledImages, Pixels
+from avidity.data.resize import resize
+from avidity.data.sources import open_source
+from avidity.data.training_set import DataRecord, number_labels
+from avidity.errors import AvidityError
+from avidity.settings import DataSettings
+
+
+def count_near_copies(
+    parts: Sequence[LabelledImages],
+    places: Sequence[str],
+    settings: DataSettings,
+    fitted: DataRecord,
+    classes: Sequence[Label],
+    canvas: Canvas,
+) -> int | None:
+    """Without the identical ones. `places` are where the training images may be; None if they are in none of them."""
+    if min(canvas.height, canvas.width) < SMALLEST_SIDE:
+        return 0
+    known = set(fitted.checksums)
+    pixels, labels = _read(parts, classes, canvas, known, are_known=False)
+    if not len(labels):
+        return 0
+    for place in places:
+        with suppress(AvidityError):
+            training = [load() for name, load in open_source(place, settings).items() if name != "test"]
+            seen_pixels, seen_labels = _read(training, classes, canvas, known, are_known=True)
+            if len(seen_labels):
+                both = np.concatenate([seen_pixels, pixels]), np.concatenate([seen_labels, labels])
+                groups = find_near_copies(*both, np.arange(len(both[1])), bursts=False).groups
+                return int(np.isin(groups[len(seen_labels) :], groups[: len(seen_labels)]).sum())
+    return None
+
+
+def _read(
+    parts: Sequence[LabelledImages],
+    classes: Sequence[Label],
+    canvas: Canvas,
+    known: Collection[int],
+    *,
+    are_known: bool,
+) -> tuple[Pixels, Indices]:
+    """In grey and at a small size, the images whose checksums are known, or else those whose are not."""
+    scale = min(1.0, 2 * SIDE / min(canvas.height, canvas.width))
+    small = replace(canvas, height=round(scale * canvas.height), width=round(scale * canvas.width))
+    images, labels = [torch.empty(0, SIDE, SIDE, 1)], [np.empty(0, np.int64)]
+    for part in parts:
+        numbers = number_labels(part.labels, classes, "The data")
+        for chunk in part.images.read(small, draft=True):
+            if wanted := [at for at, checksum in enumerate(chunk.checksums) if (checksum in known) == are_known]:
+                grey = chunk.images[wanted].float().mean(1, keepdim=True)
+                images.append(resize(grey, SIDE, SIDE).permute(0, 2, 3, 1))
+                labels.append(numbers[np.array(chunk.rows)[wanted]])
+    return torch.cat(images).numpy(), np.concatenate(labels)
