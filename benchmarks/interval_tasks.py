@@ -74,7 +74,7 @@ KEPT_ASIDE = (
 def write_split(case: Case, seed: int, shared: Path, fashion: Path, cifar100: Path, file: Path) -> np.ndarray:
     """Returns the test images' groups."""
     rng = np.random.default_rng([seed, case.images])
-    pool = _pool(case.task, shared, fashion, cifar100)
+    pool = pool_of(case.task, shared, fashion, cifar100)
     if case.task in ("sites", "patients"):
         pool = _with_made_groups(pool, case.images, 6 if case.task == "sites" else 50, rng)
     elif case.task == "breast":
@@ -89,7 +89,7 @@ def write_split(case: Case, seed: int, shared: Path, fashion: Path, cifar100: Pa
         parts["val"] = pool.take(rest[_MOST_TEST_IMAGES:][: case.images // 5])
     if case.kind == "copies" and case.task != "breast":
         train = train.take(rng.permutation(np.arange(len(train.labels)).repeat(3)))
-        parts["train"] = replace(train, images=np.stack([_edited(image, rng) for image in train.images]))
+        parts["train"] = replace(train, images=np.stack([edited(image, rng) for image in train.images]))
     arrays = {f"{key}_{name}": getattr(part, field) for name, part in parts.items() for key, field in _KEYS.items()}
     np.savez(file, **{key: array for key, array in arrays.items() if case.kind == "groups" or "source" not in key})
     return parts["test"].groups
@@ -98,7 +98,7 @@ def write_split(case: Case, seed: int, shared: Path, fashion: Path, cifar100: Pa
 _KEYS = {"x": "images", "y": "labels", "source": "groups"}
 
 
-def _edited(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+def edited(pixels: np.ndarray, rng: np.random.Generator) -> np.ndarray:
     """As a data set's author might: turned a little, cropped, brightened and saved as JPEG. Photos are mirrored too."""
     image, share = Image.fromarray(pixels), rng.uniform(0.8, 1)
     image = ImageOps.mirror(image) if pixels.ndim == 3 and rng.random() < 0.5 else image
@@ -123,7 +123,7 @@ def _with_made_groups(pool: Pool, images: int, count: int, rng: np.random.Genera
 
 
 @cache
-def _pool(task: str, shared: Path, fashion: Path, cifar100: Path) -> Pool:
+def pool_of(task: str, shared: Path, fashion: Path, cifar100: Path) -> Pool:
     data, groups = shared / "data", None
     if task in ("fashion", "sites", "patients"):
         images, labels = (

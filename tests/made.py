@@ -8,6 +8,7 @@ import numpy as np
 from PIL import Image
 
 from avidity.data.training_set import read_training_set
+from avidity.errors import AvidityError
 from avidity.fit import fit
 from avidity.inference import predict
 from avidity.runs.folder import RunFolder
@@ -65,7 +66,11 @@ def fit_with_notes(data, out, starts=None, **options):
 
 
 def answers(run, *inputs):
-    return np.concatenate([chunk.probabilities for chunk in predict(run, inputs)])
+    """Raises the first input's problem, which the command line would print."""
+    chunks = list(predict(run, inputs))
+    if problems := [problem for chunk in chunks for problem in chunk.problems]:
+        raise AvidityError(problems[0])
+    return np.concatenate([chunk.probabilities for chunk in chunks])
 
 
 def avidity(*arguments):

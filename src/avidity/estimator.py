@@ -22,6 +22,7 @@ from avidity.errors import AvidityError
 from avidity.export import export
 from avidity.fit import fit
 from avidity.inference import answer_with, measure, predict_with
+from avidity.nets.layout import to_device
 from avidity.runs.folder import MODEL, SUMMARY, RunFolder
 from avidity.runs.summary import Summary
 from avidity.search.progress import Observer
@@ -166,7 +167,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         except AvidityError:  # It was fitted on another machine's GPU.
             device = choose_device("auto")
         if device.type != "cpu" and (self._placed is None or next(self._placed.parameters()).device != device):
-            self._placed = deepcopy(module).to(device)
+            self._placed = to_device(deepcopy(module), device)
         return module if device.type == "cpu" or self._placed is None else self._placed
 
 

@@ -212,6 +212,7 @@ def _summarise(trials: Trials, delivery: Delivery, latency: float, started: floa
         expected_accuracy_interval=estimate.interval if estimate else None,
         expected_balanced_accuracy=estimate.balanced_accuracy if estimate else None,
         at_chance=bool(estimate and estimate.at_chance),
+        held_out_accuracy=estimate.measured_accuracy if estimate else None,
         held_out_images=estimate.images if estimate else 0,
         held_out_groups=estimate.groups if estimate else 0,
         images=len(data.labels),

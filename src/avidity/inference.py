@@ -22,6 +22,7 @@ from avidity.ensemble.estimate import Estimate, recalls
 from avidity.ensemble.model import Ensemble, EnsembleRecord, load_ensemble
 from avidity.errors import AvidityError
 from avidity.nets.build import cost_of, passes_of
+from avidity.nets.layout import to_device
 from avidity.runs.folder import DATA, RunFolder
 from avidity.settings import DataSettings
 from avidity.training.device import choose_hardware, full_float32
@@ -96,7 +97,7 @@ def predict(
     run: Path, inputs: Sequence[Path], device: str = "auto", precision: str = "float32"
 ) -> Iterator[Predictions]:
     """A few images at a time, in order. Every input gets an answer or a message, and none stops the others."""
-    ensemble = load_ensemble(RunFolder.open(run)).to((hardware := choose_hardware(device, precision)).device)
+    ensemble = to_device(load_ensemble(RunFolder.open(run)), (hardware := choose_hardware(device, precision)).device)
     return predict_with(ensemble, open_each(inputs, ensemble.record.canvas), hardware.dtype)
 
 
@@ -120,7 +121,7 @@ def predict_with(
 def answer(run: Path, data: str, device: str = "auto", label: str | None = None, precision: str = "float32") -> Answers:
     """On the data's test part, or on all of the data if it has none. `label` names a table's column of labels."""
     folder, hardware = RunFolder.open(run), choose_hardware(device, precision)
-    ensemble = load_ensemble(folder).to(hardware.device)
+    ensemble = to_device(load_ensemble(folder), hardware.device)
     settings = DataSettings.model_validate(folder.manifest()["settings"]["data"])
     fitted = folder.read_record(DATA, DataRecord) if folder.has(DATA) else None
     return answer_with(ensemble, data, settings.changed(label=label or settings.label), fitted, hardware.dtype)

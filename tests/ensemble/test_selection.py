@@ -42,6 +42,13 @@ def test_a_fold_whose_only_network_is_useless_gets_no_vote():
     }
 
 
+def test_a_fold_that_loses_its_vote_still_counts_in_the_estimate():
+    panels = [noisy_judges([1.5]), noisy_judges([0], seed=1)]
+    right = [panel.predictions[0].argmax(1) == panel.labels for panel in panels]
+    estimate = verdict_of(panels, even())[1]
+    assert (estimate.images, estimate.accuracy) == (800, pytest.approx(np.mean(right)))
+
+
 def test_families_are_brought_to_one_temperature_and_a_useless_one_is_left_out():
     panel = noisy_judges([1.5, 1.5, 0])
     panel.predictions[1] = softmax(4 * np.log(panel.predictions[1]), axis=1)

@@ -9,7 +9,7 @@ from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.inference import evaluate
 from avidity.runs.folder import SEARCH_STATE, RunFolder
 from avidity.search.auto import plan, recipes
-from avidity.search.auto.harms import harmful_distortions, harms_of
+from avidity.search.auto.harms import Harm, allowed_symmetry, harmful_distortions, harms_of
 from avidity.search.candidate import Candidate
 from avidity.search.population import SearchState
 from avidity.settings import AugmentationSettings
@@ -139,6 +139,13 @@ def test_an_image_that_is_distorted_again_and_again_is_one_witness():
     assert harmful_distortions([harms, harms], AugmentationSettings()) == []
     of_many = harms_of({"plain": plain[rows], "zoom": zoomed[rows]}, np.arange(len(rows)), labels[rows])
     assert harmful_distortions([of_many], AugmentationSettings()) == ["zoom"]
+
+
+def test_networks_that_were_scored_on_the_same_images_are_no_more_evidence_than_one():
+    costs, settings = np.tile([1.0, -0.8], 20), AugmentationSettings(upend=False, turn=False)
+    assert allowed_symmetry([{"mirrored": Harm(np.arange(40), costs - 0.05)}] * 8, settings) == "none"
+    on_new_images = [{"mirrored": Harm(np.arange(40) + 40 * fold, costs - 0.05)} for fold in range(8)]
+    assert allowed_symmetry(on_new_images, settings) == "mirror"
 
 
 def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(tmp_path, monkeypatch):

@@ -64,6 +64,9 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         f"Expected accuracy: {summary.expected_accuracy:.1%} "
         f"(95% interval {low:.1%} to {high:.1%}, from {summary.held_out_images:,} held-out images{groups})"
     )
+    if summary.expected_accuracy - (summary.held_out_accuracy or 1) >= 0.001:
+        print(f"Those scored {summary.held_out_accuracy:.1%}, by networks with less training than the whole ensemble.")
+    print("The figure is for new images from the same source.")
     if abs((summary.expected_balanced_accuracy or summary.expected_accuracy) - summary.expected_accuracy) > 0.02:
         print(
             f"Expected balanced accuracy, for which every class counts alike: {summary.expected_balanced_accuracy:.1%}"

@@ -32,8 +32,8 @@ def near_copy_groups(
     found = find_near_copies(store.pixels, labels, store.duplicate_groups, _SHARE_OF_TIME * time_limit)
     if found.is_cut_short:
         notes.append(
-            "The search for near copies ran out of time. If the images have more, the expected accuracy is too high; "
-            "a longer --time gives the search more."
+            "The search for near copies ran out of time. It may have missed some, which would make the expected "
+            "accuracy too high. A longer --time gives the search more."
         )
     groups, first = found.groups, np.unique(found.groups, return_index=True)[1]
     if not len(near := np.flatnonzero(store.duplicate_groups != store.duplicate_groups[first[groups]])):

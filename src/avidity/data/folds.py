@@ -1,7 +1,5 @@
 """Stratified folds that keep groups together."""
 
-import warnings
-
 import numpy as np
 from numpy.typing import NDArray
 
@@ -81,24 +79,15 @@ def _balanced(labels: Indices, groups: Indices, count: int, seed: int) -> Indice
         fold = folds[group] = np.lexsort((images, (held @ shares[group]).round(9)))[0]
         held[fold] += shares[group]
         images[fold] += sizes[group]
-    return folds
+    # The fold with the most groups comes first, since it may be the only one that is scored.
+    return np.argsort(np.argsort(-np.bincount(folds, minlength=count), kind="stable"))[folds]
 
 
 def _dealt(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
-    """Each group's fold, as if it were one image of its rarest class. StratifiedGroupKFold is far too slow."""
-    # scikit-learn takes most of a second to import, which `predict` need not pay.
-    from sklearn.model_selection import StratifiedKFold
-
+    """Each group's fold. They are dealt out like cards, class by class; one with several counts as its rarest."""
     by_rarity = np.argsort(np.bincount(labels)[labels], kind="stable")
     group_labels = labels[by_rarity[np.unique(groups[by_rarity], return_index=True)[1]]]
-    sizes = np.bincount(group_labels)
-    splittable = np.flatnonzero(sizes[group_labels] > 1)
-    if not len(splittable):
-        raise AvidityError(_NOTHING_TO_HOLD_OUT)
-    splitter = StratifiedKFold(min(count, int(sizes.max())), shuffle=True, random_state=seed)
-    folds = np.full(len(group_labels), NEVER_HELD_OUT)
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "The least populated class|The number of unique classes")
-        for fold, (_, held_out) in enumerate(splitter.split(splittable, group_labels[splittable])):
-            folds[splittable[held_out]] = fold
+    sizes, folds = np.bincount(group_labels), np.full(len(group_labels), NEVER_HELD_OUT)
+    shuffled = np.random.default_rng(seed).permutation(np.flatnonzero(sizes[group_labels] > 1))
+    folds[shuffled[np.argsort(group_labels[shuffled], kind="stable")]] = np.arange(len(shuffled)) % count
     return folds

@@ -163,7 +163,7 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
     given = (
         joined(store.duplicate_groups, [named_groups[row] for row in store.rows]) if group else store.duplicate_groups
     )
-    notes = [*train.notes, *store.notes]
+    notes = list(dict.fromkeys([*(note for part in parts for note in part.notes), *store.notes]))
     if saved and len(saved.folds) == len(labels):
         holdout = Holdout(given if saved.groups is None else saved.groups, saved.folds)
     else:

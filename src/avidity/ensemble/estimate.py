@@ -1,6 +1,7 @@
-"""What the answers for labelled images say of a model."""
+"""What the answers for labelled images say of a model. docs/accuracy.md explains the method."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -9,6 +10,13 @@ from avidity.ensemble.calibration import Numbers
 
 _Z = 1.959964
 """The normal distribution's 97.5% point."""
+_CROSS_VALIDATION_VARIANCE = 0.75
+"""What cross-validation adds to the variance at chance level, where each image also misleads the others' networks."""
+_GAIN_BY_TRAINING, _GAIN_ERROR, _MOST_TRAINING = 0.2, 0.4, 4.0
+"""The log-odds that an ensemble gains as the logarithm of its training grows by 1, the relative standard error of that
+rule, and the ratio of training up to which it was measured."""
+_VARIANCE_FOR_A_LEAD = 0.5
+"""How much variance a vote's measured lead over one of its members may add, as a share of that member's own."""
 
 
 @dataclass(frozen=True)
@@ -20,6 +28,10 @@ class Estimate:
     at_chance: bool
     images: int
     groups: int
+    measured_accuracy: float
+    """Before any allowance for more training."""
+    kappa: float
+    """Cohen's: 0 for guessing, and 1 for no mistakes."""
 
     @classmethod
     def of(
@@ -33,10 +45,8 @@ class Estimate:
     ) -> "Estimate":
         """Each image counts 1 if it was predicted rightly and 0 if not, plus its correction."""
         groups = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
-        credit, (present, counts) = (
-            (predicted == labels) + np.float64(corrections),
-            np.unique(labels, return_counts=True),
-        )
+        credit = (predicted == labels).astype(float) + corrections
+        present, counts = np.unique(labels, return_counts=True)
         recall = np.bincount(labels, credit)[present] / counts
         # Answers that ignore the images recall each class as often as they name it, whatever the classes' sizes.
         named = np.bincount(predicted, minlength=present.max() + 1)[present] / len(labels)
@@ -44,10 +54,27 @@ class Estimate:
         # Where two images each trained the other's judge, a chance likeness between them counts twice.
         noise *= 2**0.5 if is_cross_validated else 1
         at_chance = bool(len(present) > 1 and beyond_guessing <= 2 * noise)
+
         accuracy, balanced = (float(np.clip(values.mean(), 0, 1)) for values in (credit, recall))
-        return cls(
-            accuracy, _interval(accuracy, credit, groups), balanced, at_chance, len(labels), int(groups.max()) + 1
-        )
+        guessing = float(named @ counts) / len(labels)
+        kappa = max(accuracy - guessing, 0) / (1 - guessing) if guessing < 1 else 0.0
+        inflation = 1 + _CROSS_VALIDATION_VARIANCE * (1 - kappa) * is_cross_validated
+        interval = _interval(accuracy, credit, groups, inflation)
+        return cls(accuracy, interval, balanced, at_chance, len(labels), int(groups.max()) + 1, accuracy, kappa)
+
+    def with_more_training(self, ratio: float, share: float) -> "Estimate":
+        """For an ensemble in which `share` of the vote had `ratio` times the training of the scored networks."""
+        gain = _GAIN_BY_TRAINING * self.kappa * share * math.log(min(max(ratio, 1), _MOST_TRAINING))
+        if self.at_chance or not gain or self.accuracy == 1:
+            return self
+        from scipy.special import expit, logit  # Slow to import, and `predict` does not need it.
+
+        centre = logit(self.accuracy)
+        below, above = np.hypot(logit(self.interval) - centre, _Z * _GAIN_ERROR * gain)
+        accuracy, low, high, balanced = expit(
+            gain + np.array([centre, centre - below, centre + above, logit(self.balanced_accuracy)])
+        ).tolist()
+        return replace(self, accuracy=accuracy, interval=(low, high), balanced_accuracy=balanced)
 
 
 def regression_corrections(proxy_is_right: Mask, sample: Indices, is_right: Mask) -> Numbers:
@@ -64,16 +91,33 @@ def regression_corrections(proxy_is_right: Mask, sample: Indices, is_right: Mask
     return credit - proxy
 
 
-def _interval(accuracy: float, credit: Numbers, groups: Indices) -> tuple[float, float]:
+def shrunken(corrections: Numbers, proxy_is_right: Mask, groups: Indices) -> Numbers:
+    """A vote is seldom far from a member that is good enough to be in it, so a noisy lead is only partly believed."""
+    noise = _variance(corrections, groups)
+    allowed = _VARIANCE_FOR_A_LEAD * _variance(proxy_is_right.astype(float), groups)
+    return corrections * (allowed / noise) ** 0.5 if noise > allowed else corrections
+
+
+def _variance(values: Numbers, groups: Indices) -> float:
+    """Of their mean, where whole groups are drawn."""
+    sources = max(effective_groups(groups), 2)
+    return (
+        float(np.square(np.bincount(groups, values - values.mean())).sum()) / len(values) ** 2 * sources / (sources - 1)
+    )
+
+
+def _interval(accuracy: float, credit: Numbers, groups: Indices, inflation: float) -> tuple[float, float]:
     """Wilson's, for as many independent images as would be as uncertain as these groups (Korn and Graubard, 1998)."""
-    from scipy.special import stdtrit  # Slow to import, and `predict` does not need it.
+    from scipy.special import stdtrit
 
     if not groups.max():
         return 0.0, 1.0
-    sources, images = max(effective_groups(groups), 2), float(len(credit))
-    variance = np.square(np.bincount(groups, credit - credit.mean())).sum() / images**2 * sources / (sources - 1)
+    images, variance = len(credit) / inflation, _variance(credit, groups)
     if variance and 0 < accuracy < 1:
-        images = min(images, accuracy * (1 - accuracy) / variance * (_Z / stdtrit(sources - 1, 0.975)) ** 2)
+        student = stdtrit(max(effective_groups(groups) - 1, 1), 0.975)
+        # Large groups already vary by far more than cross-validation adds.
+        variance *= 1 + (inflation - 1) * effective_groups(groups) / len(credit)
+        images = min(images, accuracy * (1 - accuracy) / variance * (_Z / student) ** 2)
     pull = _Z**2 / images
     centre = (accuracy + pull / 2) / (1 + pull)
     half = (pull * accuracy * (1 - accuracy) + pull**2 / 4) ** 0.5 / (1 + pull)

@@ -10,7 +10,7 @@ from numpy.typing import NDArray
 
 from avidity.data.folds import Indices, is_grouped
 from avidity.ensemble.calibration import Calibration, Numbers, Probabilities, standard_error
-from avidity.ensemble.estimate import Estimate, regression_corrections
+from avidity.ensemble.estimate import Estimate, regression_corrections, shrunken
 from avidity.ensemble.objective import Objective
 
 _GREEDY_ROUNDS = 8
@@ -132,15 +132,17 @@ def _estimate(
     if (most := max(len(one.rows) for one in everyone)) <= len(rows):
         return of(rows, predicted)
     # A frozen trunk is scored on far more images than the whole vote is, and shows how easy those few were.
-    wide_rows, wide_predicted = predictions(
-        [one for one in chosen if len(one.rows) == most] or [max(everyone, key=lambda one: len(one.rows))]
-    )
+    wide_members = [one for one in chosen if len(one.rows) == most]
+    wide_rows, wide_predicted = predictions(wide_members or [max(everyone, key=lambda one: len(one.rows))])
     both, in_wide, in_few = np.intersect1d(wide_rows, rows, return_indices=True)
     if len(np.unique(groups[both])) < 2:
         # One group cannot show how much the vote's lead over the trunk varies.
         return of(wide_rows, wide_predicted)
-    is_right = predicted[in_few] == labels[both]
-    return of(wide_rows, wide_predicted, regression_corrections(wide_predicted == labels[wide_rows], in_wide, is_right))
+    wide_is_right = wide_predicted == labels[wide_rows]
+    corrections = regression_corrections(wide_is_right, in_wide, predicted[in_few] == labels[both])
+    if wide_members:
+        corrections = shrunken(corrections, wide_is_right, groups[wide_rows])
+    return of(wide_rows, wide_predicted, corrections)
 
 
 def _panel_of(families: Sequence[Family], widest: Family, labels: Indices, *, fair: bool) -> Panel:

@@ -10,6 +10,7 @@ class Summary:
     expected_accuracy_interval: tuple[float, float] | None
     expected_balanced_accuracy: float | None = None
     at_chance: bool = False
+    held_out_accuracy: float | None = None
     held_out_images: int
     held_out_groups: int | None = None
     images: int

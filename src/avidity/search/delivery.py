@@ -1,8 +1,9 @@
 """What every strategy does at the end: share the time that is left among its members, and describe the ensemble."""
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
+from statistics import fmean
 
 from avidity.data.training_set import TrainingSet
 from avidity.ensemble.calibration import Calibration
@@ -101,7 +102,30 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
     if len(weights) > most:
         kept = by_priority(trials, weights)[:most]
         return choose_among(trials, kept, most)
+    from_scratch = {one: weight for one, weight in weights.items() if trials.candidates[one].lineage is not None}
+    if from_scratch:
+        ratio = _training_beyond_scored(trials, {one: witnesses[one] for one in from_scratch})
+        estimate = estimate.with_more_training(ratio, sum(from_scratch.values()))
     return Choice(weights, verdict.calibration, temperatures), estimate
+
+
+def _training_beyond_scored(trials: Trials, witnesses: Mapping[int, Candidate]) -> float:
+    """The training that went into all these members, over that of the networks that were scored on any one image."""
+
+    def training(members: Iterable[Candidate]) -> int:
+        sources = {source.id: source.images_seen for member in members for source in _with_ancestors(trials, member)}
+        return sum(sources.values())
+
+    folds = {one.fold for one in witnesses.values()}
+    scored = fmean(training(one for one in witnesses.values() if one.fold == fold) for fold in folds)
+    return training(trials.candidates[one] for one in witnesses) / max(scored, 1)
+
+
+def _with_ancestors(trials: Trials, candidate: Candidate) -> Iterator[Candidate]:
+    """The candidate, and those whose weights it went on from."""
+    yield candidate
+    if candidate.inherited and candidate.parent is not None:
+        yield from _with_ancestors(trials, trials.candidates[candidate.parent])
 
 
 def _for_other_folds(trials: Trials, speakers: Sequence[Candidate]) -> list[Candidate]:

@@ -67,4 +67,4 @@ def _if_better(trials: Trials, unfinished: Unfinished, bar: float, *, has_member
 
 
 def _merit(trials: Trials, estimate: Estimate) -> float:
-    return estimate.balanced_accuracy if trials.objective.metric == "balanced-accuracy" else estimate.accuracy
+    return estimate.balanced_accuracy if trials.objective.metric == "balanced-accuracy" else estimate.measured_accuracy

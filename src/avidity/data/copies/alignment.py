@@ -6,7 +6,7 @@ from torch import Tensor
 
 from avidity.data.copies.thumbnails import SIDE, blurred, centres
 
-_COARSE_SIDE, _COARSE_BLUR, _STEPS = 16, 1.2, 6
+_COARSE_SIDE, _COARSE_BLUR, _STEPS = 16, 1.2, 4
 _DAMPING = 0.25
 _DETAIL_BLURS, _CONTRAST_BLUR, _FAINTEST_DETAIL = (0.7, 1.3), 2.0, 0.03
 _AREA_RATIOS = (0.2, 5.0)

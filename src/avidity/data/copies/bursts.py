@@ -7,10 +7,12 @@ from torch import Tensor
 
 from avidity.data.copies.neighbours import nearest
 from avidity.data.folds import Indices
-from avidity.data.groups import connected
+from avidity.data.groups import connected, in_groups
 
 _LEVELS, _NEIGHBOURS = 8, 6
 _LEAST_CONFIRMED, _LEAST_OVER_CHANCE = 0.2, 3
+_NEARLY_ALL = 0.9
+"""Where this share of the images have a copy, as in an augmented set, alignment has missed little."""
 
 
 def with_bursts(groups: Indices, colours: Tensor, classes: Indices) -> Indices:
@@ -18,6 +20,8 @@ def with_bursts(groups: Indices, colours: Tensor, classes: Indices) -> Indices:
 
     So the data itself shows how far colour can be trusted. `colours` is (images, 3, height, width), in bytes.
     """
+    if in_groups(groups) >= _NEARLY_ALL * len(groups):
+        return groups
     histograms, numbers = _histograms(colours), torch.from_numpy(np.unique(classes, return_inverse=True)[1])
     images = torch.arange(len(groups))
     others = nearest(histograms, numbers, images, _NEIGHBOURS, torch.Generator().manual_seed(0))

@@ -1,6 +1,6 @@
 """Groups the near copies among some thumbnails: proposes pairs by their patches, then checks each by aligning it."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -18,6 +18,7 @@ _NEIGHBOURS, _PROPOSALS = 2, 2
 _MOST_PASSES, _FEW_LINKS = 6, 0.02
 _BATCH, _ALWAYS_CHECKED = 256, 768
 _STRANGERS = 3
+"""Random images of its class that an image is compared with."""
 _COMMON = 0.2
 """Where this share of the images have a sure copy, copies are likely enough for weaker evidence to do."""
 
@@ -49,39 +50,45 @@ class Matcher:
         self._descriptors = self._keypoints.descriptors()
         self._to_strangers = torch.full((len(classes), _STRANGERS), torch.nan)
         self._checked: set[int] = set()
-        self.are_common = False
-        """Whether many of the images have a sure copy. `groups` finds that out."""
+        self.are_common = self.is_cut_short = False
+        """Whether many of the images have a sure copy, and whether the time ran out. `groups` sets both."""
 
     def groups(self, has_time: Callable[[], bool]) -> Indices:
         """A number for each image, which only near copies share."""
         groups = np.arange(len(self._classes))
         # Later passes look only outside an image's group, and so join the groups that one source has split into.
         for _ in range(_MOST_PASSES):
-            if not has_time() or not (batches := list(self._check_proposals(groups, has_time))):
-                break
-            pairs, is_sure, is_likely = (torch.cat(parts).numpy() for parts in zip(*batches, strict=True))
-            self.are_common |= len(np.unique(pairs[is_sure])) >= _COMMON * len(groups)
-            groups = connected(groups, links := pairs[is_likely if self.are_common else is_sure])
-            if len(links) <= _FEW_LINKS * len(groups):
+            groups = connected(groups, links := self._links(groups, has_time))
+            if len(links) <= _FEW_LINKS * len(groups) or self.is_cut_short or not has_time():
                 break
         return groups
 
-    def _check_proposals(
-        self, groups: Indices, has_time: Callable[[], bool]
-    ) -> Iterator[tuple[Tensor, Tensor, Tensor]]:
-        """Batches of pairs, with which are surely and which are likely copies, for as long as they hold copies."""
+    def _links(self, groups: Indices, has_time: Callable[[], bool]) -> Indices:
+        """Checks the proposed pairs in batches, for as long as those hold copies."""
         pairs, maps = self._proposals(torch.from_numpy(groups))
+        is_sure, is_likely = np.zeros((2, len(pairs)), bool)
         for start in range(0, len(pairs), _BATCH):
-            batch = pairs[start : start + _BATCH]
-            self._checked.update(self._keys(batch).tolist())
-            first, second = self._thumbnails[batch.T]
-            alike, values = likeness(first, second, maps[start : start + _BATCH])
-            self._meet_strangers(batch[_LIKELY.passes(alike, values, torch.zeros(()))].unique())
-            usual = self._to_strangers[batch].flatten(1).nanquantile(0.5, 1).nan_to_num()
-            is_sure = _SURE.passes(alike, values, usual)
-            yield batch, is_sure, _LIKELY.passes(alike, values, usual)
-            if not has_time() or (start + _BATCH >= _ALWAYS_CHECKED and is_sure.sum() <= 1):
-                return
+            batch = slice(start, start + _BATCH)
+            is_sure[batch], is_likely[batch] = self._check(pairs[batch], maps[batch])
+            if batch.stop >= len(pairs) or (batch.stop >= _ALWAYS_CHECKED and is_sure[batch].sum() <= 1):
+                break
+            if not has_time():
+                if is_likely[batch].mean() >= _COMMON:
+                    # Each image's best proposal is taken unchecked: a missed copy inflates the expected accuracy,
+                    # whereas a wrong link costs next to nothing.
+                    is_likely[np.setdiff1d(_best_of_each_image(pairs), range(batch.stop))] = True
+                    self.are_common = self.is_cut_short = True
+                break
+        self.are_common |= len(pairs[is_sure].unique()) >= _COMMON * len(groups)
+        return pairs.numpy()[is_likely if self.are_common else is_sure]
+
+    def _check(self, pairs: Tensor, maps: Tensor) -> tuple[Tensor, Tensor]:
+        """Which pairs are surely copies, and which likely."""
+        self._checked.update(self._keys(pairs).tolist())
+        alike, values = likeness(self._thumbnails[pairs[:, 0]], self._thumbnails[pairs[:, 1]], maps)
+        self._meet_strangers(pairs[_LIKELY.passes(alike, values, torch.zeros(()))].unique())
+        usual = self._to_strangers[pairs].flatten(1).nanquantile(0.5, 1).nan_to_num()
+        return _SURE.passes(alike, values, usual), _LIKELY.passes(alike, values, usual)
 
     def _proposals(self, groups: Tensor) -> tuple[Tensor, Tensor]:
         """New pairs of images, the most promising first, and their rough maps."""
@@ -114,6 +121,11 @@ class Matcher:
 
     def _keys(self, pairs: Tensor) -> Tensor:
         return pairs.amin(1) * len(self._classes) + pairs.amax(1)
+
+
+def _best_of_each_image(pairs: Tensor) -> Indices:
+    """The place of the first pair that each image is in."""
+    return np.unique(pairs.numpy(), return_index=True)[1] // 2
 
 
 def _rank_among_equals(values: Indices) -> Indices:

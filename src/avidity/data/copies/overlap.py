@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from avidity.data.copies.search import find_near_copies
-from avidity.data.copies.thumbnails import SIDE, SMALLEST_SIDE
+from avidity.data.copies.thumbnails import SIDE, SMALLEST_SIDE, grey_of
 from avidity.data.folds import Indices
 from avidity.data.images import Canvas, Label, LabelledImages, Pixels
 from avidity.data.resize import resize
@@ -40,7 +40,7 @@ def count_near_copies(
         with suppress(AvidityError):
             training = [load() for name, load in open_source(place, settings).items() if name != "test"]
             seen_pixels, seen_labels = _read(training, classes, canvas, known, are_known=True)
-            if len(seen_labels):
+            if 2 * len(seen_labels) > len(known):
                 both = np.concatenate([seen_pixels, pixels]), np.concatenate([seen_labels, labels])
                 groups = find_near_copies(*both, np.arange(len(both[1])), bursts=False).groups
                 return int(np.isin(groups[len(seen_labels) :], groups[: len(seen_labels)]).sum())
@@ -63,7 +63,7 @@ def _read(
         numbers = number_labels(part.labels, classes, "The data")
         for chunk in part.images.read(small, draft=True):
             if wanted := [at for at, checksum in enumerate(chunk.checksums) if (checksum in known) == are_known]:
-                grey = chunk.images[wanted].float().mean(1, keepdim=True)
+                grey = grey_of(chunk.images[wanted])[:, None]
                 images.append(resize(grey, SIDE, SIDE).permute(0, 2, 3, 1))
                 labels.append(numbers[np.array(chunk.rows)[wanted]])
     return torch.cat(images).numpy(), np.concatenate(labels)

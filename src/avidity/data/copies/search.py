@@ -2,8 +2,9 @@
 
 import math
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 import torch
@@ -41,38 +42,39 @@ def find_near_copies(
     if min(pixels.shape[1:3]) < SMALLEST_SIDE:
         return NearCopies(identical)
     started, rows = time.monotonic(), np.sort(np.unique(identical, return_index=True)[1])
-
-    def has_time() -> bool:
-        return time.monotonic() - started < _MARGIN * seconds
-
+    deadline = started + _MARGIN * seconds
     if len(rows) > _MOST_WITHOUT_A_SAMPLE:
         sample = np.sort(np.random.default_rng(0).permutation(rows)[: round(_SAMPLE_FACTOR * len(rows) ** 0.5)])
-        found, scale = _search(pixels, labels, sample, has_time, bursts=False), len(rows) / len(sample)
+        found, scale = _search(pixels, labels, sample, deadline, bursts=False), len(rows) / len(sample)
         share = in_groups(found.groups) / len(sample) * scale
         is_cheap = (time.monotonic() - started) * scale <= _CHEAP * seconds
         if share < _SHARE_THAT_MATTERS and not is_cheap:
-            return NearCopies(joined(identical, found.groups), found.is_cut_short)
-    found = _search(pixels, labels, rows, has_time, bursts=bursts)
+            return NearCopies(joined(identical, found.groups))
+    found = _search(pixels, labels, rows, deadline, bursts=bursts)
     return NearCopies(joined(identical, found.groups), found.is_cut_short)
 
 
 @torch.inference_mode()
-def _search(
-    pixels: Pixels, labels: Indices, rows: Indices, has_time: Callable[[], bool], *, bursts: bool
-) -> NearCopies:
+def _search(pixels: Pixels, labels: Indices, rows: Indices, deadline: float, *, bursts: bool) -> NearCopies:
     """Among those rows. Every other image keeps a group of its own."""
-    groups = np.arange(len(labels))
+    groups, left, is_cut_short = np.arange(len(labels)), len(rows), False
     for block in _blocks(rows, labels[rows]):
-        if not has_time():
-            break
+        if (now := time.monotonic()) > deadline and left < len(rows):
+            return NearCopies(groups, is_cut_short=True)
+        own_deadline, left = now + (deadline - now) * len(block) / left, left - len(block)
         small = shrunken(pixels, block)
         matcher = Matcher(thumbnails_of(small), labels[block])
-        own = matcher.groups(has_time)
+        own = matcher.groups(partial(_is_before, own_deadline))
+        is_cut_short |= matcher.is_cut_short
         if bursts and matcher.are_common and (small.shape[1], small.dtype) == (3, torch.uint8):
             own = with_bursts(own, small, labels[block])
         _, first, numbers = np.unique(own, return_index=True, return_inverse=True)
         groups[block] = block[first[numbers]]
-    return NearCopies(groups, not has_time())
+    return NearCopies(groups, is_cut_short)
+
+
+def _is_before(deadline: float) -> bool:
+    return time.monotonic() < deadline
 
 
 def _blocks(rows: Indices, classes: Indices) -> Iterator[Indices]:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from avidity.data.folds import Indices
-from avidity.data.images import CHUNK_ELEMENTS, Pixels
+from avidity.data.images import CHUNK_ELEMENTS, Pixels, with_bands
 from avidity.data.resize import resize
 
 SIDE = 32
@@ -26,9 +26,15 @@ def shrunken(pixels: Pixels, rows: Indices) -> Tensor:
 
 def thumbnails_of(small: Tensor) -> Tensor:
     """(images, SIDE, SIDE) in grey, each with a mean of 0 and a standard deviation of 1, unless it is blank."""
-    grey = small.contiguous().float().mean(1)
+    grey = grey_of(small)
     grey -= grey.mean((1, 2), keepdim=True)
     return grey / grey.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-20)
+
+
+def grey_of(images: Tensor) -> Tensor:
+    """Of three bands the luma, which JPEG and changes of saturation keep; of any other number their mean."""
+    images = images.contiguous().float()
+    return (with_bands(images, 1) if images.shape[1] == 3 else images).mean(1)
 
 
 def blurred(images: Tensor, sigma: float, side: int = SIDE) -> Tensor:

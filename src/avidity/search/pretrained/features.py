@@ -13,6 +13,7 @@ from avidity.data.folds import SET_ASIDE, Indices, stratified_order
 from avidity.data.images import as_tensor
 from avidity.data.training_set import TrainingSet
 from avidity.errors import AvidityError
+from avidity.nets.layout import to_device
 from avidity.nets.preprocess import Preprocess
 from avidity.nets.transfer import Trunk, measured_cost
 from avidity.search.pretrained.backbones import Rung
@@ -120,5 +121,5 @@ def _features_of(worker: LocalWorker, trunk: Trunk, request: tuple[Shape, Indice
     (shape, rows), store, device = request, worker.data.store, worker.hardware.device
     preprocess, size = Preprocess(shape, store.format.mean, store.format.std).to(device), _BATCHES[device.type]
     batches = (as_tensor(store.pixels[rows[start : start + size]]) for start in range(0, len(rows), size))
-    trunk.to(device, worker.hardware.dtype).to(memory_format=torch.channels_last)
+    to_device(trunk, device).to(worker.hardware.dtype)
     return torch.cat([trunk(preprocess(batch.to(device))).bfloat16().cpu() for batch in batches])
