@@ -77,3 +77,19 @@ def test_a_site_that_lacks_the_rarest_class_is_held_out_too():
 def test_a_class_that_cannot_be_held_out_is_named(tmp_path):
     data = read(with_patients(tmp_path, np.where(Y == 2, 99, np.arange(180) // 9)), data={"group": "patient"})
     assert data.record.notes[0].endswith("the expected accuracy leaves them out: 2.")
+
+
+def test_a_site_with_one_image_of_a_class_of_its_own_is_still_held_out():
+    labels, sites = np.arange(200) % 2, np.arange(200) // 40
+    labels[0] = 2
+    assert sorted(assign_folds(labels, sites, 5, 0)[::40]) == [0, 1, 2, 3, 4]
+
+
+def test_a_validation_part_of_three_new_patients_counts_as_three_groups(tmp_path):
+    data = read(with_patients(tmp_path, np.arange(180) // 20, training=120))
+    assert len(set(data.groups[data.split(0).scoring])) == 3
+
+
+def test_a_validation_part_of_one_group_gives_way_to_folds(tmp_path):
+    data = read(with_patients(tmp_path, np.minimum(np.arange(180) // 20, 6), training=120), data={"group": "patient"})
+    assert (data.fold_count, set(data.folds[120:])) == (5, {SET_ASIDE})

@@ -88,6 +88,12 @@ def test_images_that_only_look_alike_stay_apart():
     assert len(set(groups_of(*stripes(90, (24, 24))))) == 90
 
 
+def test_plain_shapes_stay_apart_though_some_agree_almost_exactly():
+    rng, (rows, columns) = np.random.default_rng(0), np.indices((48, 48)) - 23.5
+    ovals = [np.hypot(rows / height, columns / width) < 1 for height, width in rng.uniform(12, 22, (150, 2))]
+    assert len(set(groups_of(gaussian_filter(np.float32(ovals), (0, 1, 1))[..., None]))) >= 140
+
+
 def test_a_large_set_is_searched_whole_where_a_sample_shows_copies_or_time_allows(monkeypatch):
     monkeypatch.setattr(search, "_MOST_WITHOUT_A_SAMPLE", 100)
     monkeypatch.setattr(search, "_BLOCK", 200)
@@ -136,6 +142,29 @@ def test_validation_images_that_copy_training_images_are_neither_scored_nor_trai
     assert (data.folds[100:140] == SET_ASIDE).all()
     assert data.split(None).training.tolist() == [*range(100), *range(140, 140 + own)]
     assert data.split(0).scoring.tolist() == list(range(140, 180)) if own else data.fold_count == 5
+
+
+def test_a_validation_part_of_copies_that_trains_shares_its_folds_with_their_originals(tmp_path):
+    images, labels = scenes(60), np.arange(60) % 2
+    path = save_npz(tmp_path / "d.npz", x_train=images, y_train=labels, x_val=edited(images, "mirrored"), y_val=labels)
+    folds = read(path, data={"train_on_validation": True}).folds
+    assert (folds[:60].tolist(), folds.min()) == (folds[60:].tolist(), 0)
+
+
+def test_a_class_of_one_scene_does_not_undo_the_other_classes_groups(tmp_path):
+    video, originals = scenes(1, (48, 170), seed=1)[0], scenes(40)
+    frames = np.stack([video[:, step : step + 48] for step in range(0, 120, 2)])
+    images, labels = np.concatenate([originals, edited(originals, "mirrored"), frames]), np.arange(140) // 80
+    data = read(save_npz(tmp_path / "d.npz", x_train=images, y_train=labels))
+    assert np.array_equal(data.folds[:40], data.folds[40:80])
+    assert "these sources only" in data.record.notes[0]
+
+
+def test_a_stray_copy_does_not_merge_two_sites(tmp_path):
+    images, labels = scenes(100), np.arange(100) % 2
+    images[50] = images[0, ::-1]
+    path = save_npz(tmp_path / "d.npz", x_train=images, y_train=labels, site_train=np.arange(100) // 20)
+    assert len(set(read(path, data={"group": "site"}).groups)) == 5
 
 
 def test_evaluate_counts_near_copies_of_training_images(tmp_path):

@@ -38,6 +38,10 @@ def test_with_groups_the_interval_holds_the_truth_and_is_as_wide_as_their_spread
     assert 0.9 < np.median(ratios) <= 1
 
 
+def test_copies_that_are_all_right_count_once():
+    assert estimate_of(np.ones(600, bool), np.arange(600) // 10).interval == estimate_of(np.ones(60, bool)).interval
+
+
 def test_one_group_promises_nothing():
     assert estimate_of(np.arange(100) < 90, np.zeros(100, int)).interval == (0, 1)
 

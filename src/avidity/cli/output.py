@@ -115,7 +115,7 @@ def print_evaluation(evaluation: Evaluation, as_json: bool) -> None:
         copies = f"{evaluation.near_copies:,} image(s) here are near copies of training images"
         print(f"Note: {copies}, which flatters the figures.", file=sys.stderr)
     elif evaluation.near_copies is None:
-        print("Note: The training images are not at hand, so near copies of them were not counted.", file=sys.stderr)
+        print("Note: Near copies were not counted: the training images are not at hand, or too many.", file=sys.stderr)
     if as_json:
         print_json(asdict(evaluation))
         return

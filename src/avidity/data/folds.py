@@ -12,7 +12,13 @@ NEVER_HELD_OUT, SET_ASIDE = -1, -2
 """In place of a fold: an image that always trains, and a validation image that neither trains nor is scored."""
 ENOUGH_GROUPS = 20
 """For an expected accuracy to rest on."""
-_GROUPED_SIZE, _MOST_BALANCED = 1.5, 2000
+_GROUPED_SIZE = 1.5
+"""Images to a group, from which data counts as grouped."""
+_MOST_BALANCED = 2000
+"""More groups than this are dealt out, which is faster and by then as even."""
+_LARGE_GROUP = 0.1
+_STRAY = 0.1
+"""A group is large with that share of all images, and a class in it is stray below this share of the group."""
 _NOTHING_TO_HOLD_OUT = (
     "No class has two different images, or with --group two different groups, so none can be held out for scoring. "
     "Add more images, or look whether the labels and groups are the right ones."
@@ -60,7 +66,10 @@ def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Ind
         group_folds = _dealt(labels, group_of_image, count, seed)
     for label in np.unique(labels):
         own = np.unique(group_of_image[labels == label])
-        if not np.ptp(group_folds[own]):
+        # A large site is not kept out of the estimate for a few stray images; the other folds' networks learn those.
+        size = np.count_nonzero(group_of_image == own[0]) if len(own) == 1 else 0
+        is_stray = size > _LARGE_GROUP * len(labels) and np.count_nonzero(labels == label) < _STRAY * size
+        if not np.ptp(group_folds[own]) and not is_stray:
             group_folds[own[0]] = NEVER_HELD_OUT
     held_out = group_folds != NEVER_HELD_OUT
     used, group_folds[held_out] = np.unique(group_folds[held_out], return_inverse=True)

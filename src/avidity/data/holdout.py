@@ -1,19 +1,35 @@
 """Decides which images are held out together: from the validation part, or by cutting folds."""
 
-from contextlib import suppress
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from avidity.data.auto_groups import FoundGroups
-from avidity.data.folds import NEVER_HELD_OUT, SET_ASIDE, Indices, Mask, assign_folds, effective_groups, fold_count
-from avidity.data.groups import joined
+from avidity.data.folds import (
+    ENOUGH_GROUPS,
+    NEVER_HELD_OUT,
+    SET_ASIDE,
+    Indices,
+    Mask,
+    assign_folds,
+    effective_groups,
+    fold_count,
+    is_grouped,
+)
+from avidity.data.groups import in_groups, joined
 from avidity.errors import AvidityError
 from avidity.settings import Settings
 
 _SMALLEST_USEFUL_VALIDATION_PART = 30
-_FEWEST_GROUPS, _LEAST_HELD_OUT = 3.5, 0.75
-"""Groups that were not asked for are used if they count as this many, and leave this share of the images to score."""
+_FEWEST_GROUPS = 3.5
+"""Groups that were not asked for are used if those that are held out count as this many of equal size."""
+_LEAST_HELD_OUT = 0.75
+"""They must also leave this share of the images to be held out."""
+_RARE_COPIES = 0.05
+"""With fewer copies than this share of the images, a stray pair does not merge two of a few large groups."""
+_NOT_TRAINED_ON = "The validation part trains no member. --train-on-validation lets it."
 _THESE_SOURCES = "The expected accuracy holds for these sources only, and may be much lower on new ones."
 
 
@@ -40,60 +56,97 @@ def plan_holdout(
         notes.append(f"The validation part has {validation.sum()} images of its own, too few; it joins training.")
         validation[:] = False
     elif shared := (~is_training & ~validation).sum():
-        notes.append(f"{shared} validation image(s) share a copy or a group with the training part, and join it.")
+        notes.append(f"{shared} validation image(s) repeat a training image or share its --group, and join training.")
+    cut = partial(_cut, labels, validation, settings)
+    best = cut(given, may_cut_folds=True)
 
-    best = _cut(labels, validation, given, settings, may_cut_folds=True)
-    for found in filter(None, (copies, individuals)):
-        # Scores on copies say nothing. A validation part that shares its patients at least holds for those patients.
-        may_cut_folds = found is copies or best.folds.max() > 0
-        with suppress(AvidityError):
-            groups = joined(best.groups, found.groups)
-            grouped = _cut(labels, validation, groups, settings, may_cut_folds=may_cut_folds)
-            if _is_usable(grouped, best):
-                best = grouped
-                notes.append(found.note)
-                continue
-        notes.append(f"{found.subject} leave too little to hold out, so they are not kept apart. {_THESE_SOURCES}")
+    if copies and not _would_merge_large_groups(copies, given, individuals):
+        unsplit = _in_classes_of_one_group(copies.groups, labels)
+        without_unsplit = np.where(unsplit, len(labels) + np.arange(len(labels)), copies.groups)
+        if grouped := _if_usable(cut, best, copies.groups, may_cut_folds=True):
+            notes.append(copies.note)
+        elif grouped := _if_usable(cut, best, without_unsplit, may_cut_folds=True):
+            notes.append(f"{copies.note} But some classes show a single scene, and are split. {_THESE_SOURCES}")
+        else:
+            notes.append(f"{copies.subject} leave too little to hold out, and are not kept apart. {_THESE_SOURCES}")
+        best = grouped or best
+    if individuals:
+        # A validation part that shares its patients with the training part still holds for those patients.
+        is_folded = best.folds.max() > 0
+        if grouped := _if_usable(cut, best, individuals.groups, may_cut_folds=is_folded):
+            notes.append(individuals.note)
+        else:
+            problem = "leave too little to hold out" if is_folded else "are too few, or lie in both parts"
+            notes.append(f"{individuals.subject} {problem}, and are not kept apart. {_THESE_SOURCES}")
+        best = grouped or best
     return Holdout(best.groups, best.folds, (*notes, *best.notes))
 
 
-def _cut(labels: Indices, validation: Mask, groups: Indices, settings: Settings, *, may_cut_folds: bool) -> Holdout:
-    aside = validation & _shared_with(groups, ~validation)
-    scored, folds, notes = validation & ~aside, np.full(len(labels), NEVER_HELD_OUT), []
-    if scored.sum() >= _SMALLEST_USEFUL_VALIDATION_PART:
-        added = _top_up(labels, groups, scored, ~validation, ~_shared_with(groups, validation), settings.seed)
-        folds[scored | added] = 0
-        if added.any():
-            notes.append(
-                f"The validation part lacks {len(set(labels[added]) - set(labels[scored]))} class(es), so "
-                f"{added.sum():,} training image(s) are held out with it, for the expected accuracy to cover them."
-            )
-        if aside.any():
-            notes.append(f"{aside.sum():,} validation image(s) share a group with training images, and are not scored.")
-    elif may_cut_folds:
-        own_labels, own_groups = labels[~validation], groups[~validation]
-        # The papers' strategies hold out one fold only.
-        count = settings.data.folds or fold_count(own_groups, is_one_scored=settings.strategy != "auto")
-        folds[~validation], aside = assign_folds(own_labels, own_groups, count, settings.seed), validation
-        if aside.any():
-            notes.append(
-                "Nearly all of the validation part shares groups with the training part, so it is not scored. The "
-                "expected accuracy comes from folds of the training part."
-            )
-    else:
-        raise AvidityError("The validation part has no groups of its own.")
+def _cut(labels: Indices, validation: Mask, settings: Settings, groups: Indices, *, may_cut_folds: bool) -> Holdout:
+    shared = validation & _shared_with(groups, ~validation)
+    own = validation & ~shared
+    # Where most of it is shared, much of the rest is likely to be copies that were missed.
+    is_enough = own.sum() >= max(_SMALLEST_USEFUL_VALIDATION_PART, validation.sum() / 2)
+    if is_enough and len(np.unique(groups[own])) > 1:
+        return _from_validation_part(labels, own, shared, groups, settings)
+    if not may_cut_folds:
+        raise AvidityError("The validation part has too few groups of its own.")
+    aside, folds = validation & (not settings.data.train_on_validation), np.full(len(labels), SET_ASIDE)
+    # The papers' strategies hold out one fold only.
+    count = settings.data.folds or fold_count(groups[~aside], is_one_scored=settings.strategy != "auto")
+    try:
+        folds[~aside] = assign_folds(labels[~aside], groups[~aside], count, settings.seed)
+    except AvidityError:
+        if not is_enough:
+            raise
+        return _from_validation_part(labels, own, shared, groups, settings)
+    problem = "is a single group" if is_enough else "shares most of its groups with the training part"
+    notes = [f"The validation part {problem}, so the expected accuracy comes from folds instead."] * bool(
+        validation.any()
+    )
+    return Holdout(groups, folds, (*notes, *[_NOT_TRAINED_ON] * bool(aside.any())))
+
+
+def _from_validation_part(labels: Indices, own: Mask, shared: Mask, groups: Indices, settings: Settings) -> Holdout:
+    """Its `own` images are scored. The `shared` ones have a group in common with training images."""
+    validation, notes = own | shared, []
+    added = _top_up(labels, groups, own, ~validation, ~_shared_with(groups, validation), settings.seed)
+    folds = np.where(own | added, 0, NEVER_HELD_OUT)
+    if added.any():
+        notes.append(
+            f"The validation part lacks {len(set(labels[added]) - set(labels[own]))} class(es), so "
+            f"{added.sum():,} training image(s) are held out with it, for the expected accuracy to cover them."
+        )
+    if shared.any():
+        notes.append(f"{shared.sum():,} validation image(s) share a group with training images, and are not scored.")
     if not settings.data.train_on_validation:
-        folds[aside] = SET_ASIDE
-        if validation.any():
-            notes.append("The validation part trains no member. --train-on-validation lets it, once it is scored.")
+        folds[shared] = SET_ASIDE
+        notes.append(_NOT_TRAINED_ON)
     return Holdout(groups, folds, tuple(notes))
 
 
-def _is_usable(grouped: Holdout, before: Holdout) -> bool:
-    held_out, held_out_before = grouped.folds >= 0, before.folds >= 0
-    if effective_groups(grouped.groups[held_out]) < min(_FEWEST_GROUPS, held_out_before.sum()):
-        return False
-    return bool(grouped.folds.max() == 0 or held_out.sum() >= _LEAST_HELD_OUT * held_out_before.sum())
+def _if_usable(cut: Callable[..., Holdout], before: Holdout, found: Indices, *, may_cut_folds: bool) -> Holdout | None:
+    """The holdout with these groups added, unless they leave too little to score."""
+    try:
+        grouped = cut(joined(before.groups, found), may_cut_folds=may_cut_folds)
+    except AvidityError:
+        return None
+    held_out, held_out_before = grouped.folds >= 0, (before.folds >= 0).sum()
+    sources = effective_groups(grouped.groups[held_out])
+    if grouped.folds.max() == 0:
+        return grouped if sources > 1 else None
+    is_enough = sources >= min(_FEWEST_GROUPS, effective_groups(before.groups[before.folds >= 0]))
+    return grouped if is_enough and held_out.sum() >= _LEAST_HELD_OUT * held_out_before else None
+
+
+def _would_merge_large_groups(copies: FoundGroups, given: Indices, individuals: FoundGroups | None) -> bool:
+    named = joined(given, individuals.groups) if individuals else given
+    are_large = is_grouped(named) and effective_groups(named) < ENOUGH_GROUPS
+    return are_large and in_groups(copies.groups) < _RARE_COPIES * len(given)
+
+
+def _in_classes_of_one_group(groups: Indices, labels: Indices) -> Mask:
+    return (np.bincount(np.unique(np.stack([labels, groups]), axis=1)[0]) == 1)[labels]
 
 
 def _top_up(labels: Indices, groups: Indices, scored: Mask, training: Mask, free: Mask, seed: int) -> Mask:

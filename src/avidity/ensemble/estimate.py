@@ -12,9 +12,13 @@ _Z = 1.959964
 """The normal distribution's 97.5% point."""
 _CROSS_VALIDATION_VARIANCE = 0.75
 """What cross-validation adds to the variance at chance level, where each image also misleads the others' networks."""
-_GAIN_BY_TRAINING, _GAIN_ERROR, _MOST_TRAINING = 0.2, 0.4, 4.0
-"""The log-odds that an ensemble gains as the logarithm of its training grows by 1, the relative standard error of that
-rule, and the ratio of training up to which it was measured."""
+_GAIN_BY_TRAINING = 0.2
+"""The log-odds that an ensemble gains as the logarithm of its training grows by 1."""
+_GAIN_ERROR = 0.4
+"""The relative standard error of that gain."""
+_MOST_TRAINING = 4.0
+"""The ratio of training up to which the gain was measured."""
+_LARGEST_SMALL_GROUP = 10
 _VARIANCE_FOR_A_LEAD = 0.5
 """How much variance a vote's measured lead over one of its members may add, as a share of that member's own."""
 
@@ -113,11 +117,14 @@ def _interval(accuracy: float, credit: Numbers, groups: Indices, inflation: floa
     if not groups.max():
         return 0.0, 1.0
     images, variance = len(credit) / inflation, _variance(credit, groups)
-    if variance and 0 < accuracy < 1:
+    if 0 < accuracy < 1:
         student = stdtrit(max(effective_groups(groups) - 1, 1), 0.975)
         # Large groups already vary by far more than cross-validation adds.
         variance *= 1 + (inflation - 1) * effective_groups(groups) / len(credit)
-        images = min(images, accuracy * (1 - accuracy) / variance * (_Z / student) ** 2)
+        images = min(images, accuracy * (1 - accuracy) / max(variance, 1e-12) * (_Z / student) ** 2)
+    else:
+        # Without a mistake nothing shows how alike a group's images are. Those of a small one count as one.
+        images = min(images, max(effective_groups(groups), len(credit) / _LARGEST_SMALL_GROUP))
     pull = _Z**2 / images
     centre = (accuracy + pull / 2) / (1 + pull)
     half = (pull * accuracy * (1 - accuracy) + pull**2 / 4) ** 0.5 / (1 + pull)

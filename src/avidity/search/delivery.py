@@ -101,7 +101,8 @@ def choose_among(trials: Trials, finalists: Sequence[Candidate], most: int) -> t
         temperatures |= dict.fromkeys(own, family.temperature)
     if len(weights) > most:
         kept = by_priority(trials, weights)[:most]
-        return choose_among(trials, kept, most)
+        choice, of_kept = choose_among(trials, kept, most)
+        return choice, _after_cut(estimate, of_kept)
     from_scratch = {one: weight for one, weight in weights.items() if trials.candidates[one].lineage is not None}
     if from_scratch:
         ratio = _training_beyond_scored(trials, {one: witnesses[one] for one in from_scratch})
@@ -151,7 +152,14 @@ def within_limits(trials: Trials, delivery: Delivery) -> Delivery:
 
 def reduced_to(trials: Trials, delivery: Delivery, kept: Sequence[Candidate]) -> Delivery:
     choice, estimate = choose_among(trials, kept, len(kept))
-    return replace(delivery, choice=choice, estimate=delivery.estimate and estimate)
+    return replace(delivery, choice=choice, estimate=_after_cut(delivery.estimate, estimate))
+
+
+def _after_cut(before: Estimate | None, after: Estimate | None) -> Estimate | None:
+    """The members that stay were picked by their held-out scores, so a rise from losing the others is luck."""
+    if before and after and after.measured_accuracy > before.measured_accuracy:
+        return min(before, after, key=lambda estimate: estimate.accuracy)
+    return before and after
 
 
 def that_fit(trials: Trials, candidates: Sequence[Candidate]) -> list[Candidate]:

@@ -1,5 +1,6 @@
 """What the two papers' strategies do alike: splits, augmentation, the vote, and saying what was scaled."""
 
+from functools import reduce
 from typing import Any
 
 import numpy as np
@@ -47,11 +48,13 @@ def fixed_vote(trials: Trials, weights: dict[int, float], split: Split) -> tuple
     """Calibrates and scores a vote whose weights owe nothing to the held-out images."""
     if split.fold is None:
         return Choice(weights, trials.objective.by_prior), None
-    predictions = np.stack([trials.held_out(trials.candidates[one]) for one in weights])
-    panel = Panel(tuple(weights), predictions, trials.data.labels[split.scoring])
+    members = [trials.candidates[one] for one in weights]
+    # Of a large fold only a sample is scored, and a resumed run of an earlier release drew another.
+    rows = reduce(np.intersect1d, map(trials.scored, members))
+    predictions = np.stack([trials.held_out(one)[np.isin(trials.scored(one), rows)] for one in members])
+    panel = Panel(tuple(weights), predictions, trials.data.labels[rows])
     vote = panel.vote(np.array(list(weights.values())))
-    calibration = trials.objective.calibrate(vote, panel.labels)
-    groups = trials.data.groups[split.scoring]
+    calibration, groups = trials.objective.calibrate(vote, panel.labels), trials.data.groups[rows]
     predicted = cross_calibrated(vote, panel.labels, groups, trials.objective).argmax(1)
     return Choice(weights, calibration), Estimate.of(predicted, panel.labels, groups)
 

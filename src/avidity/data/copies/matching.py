@@ -88,6 +88,8 @@ class Matcher:
         alike, values = likeness(self._thumbnails[pairs[:, 0]], self._thumbnails[pairs[:, 1]], maps)
         self._meet_strangers(pairs[_LIKELY.passes(alike, values, torch.zeros(()))].unique())
         usual = self._to_strangers[pairs].flatten(1).nanquantile(0.5, 1).nan_to_num()
+        # Among plain shapes, whose likeness is above 1 throughout, some pairs agree almost exactly by chance.
+        usual = usual.maximum(self._likeness_by_class()[self._classes[pairs[:, 0]]].square())
         return _SURE.passes(alike, values, usual), _LIKELY.passes(alike, values, usual)
 
     def _proposals(self, groups: Tensor) -> tuple[Tensor, Tensor]:
@@ -118,6 +120,11 @@ class Matcher:
         maps = self._keypoints.compare(ours * PATCHES, theirs * PATCHES)[1]
         alike = likeness(self._thumbnails[ours], self._thumbnails[theirs], maps)[0]
         self._to_strangers[images] = alike.where(ours != theirs, 0).view(-1, _STRANGERS)
+
+    def _likeness_by_class(self) -> Tensor:
+        """The mean over the strangers that have been compared so far."""
+        met, means = ~self._to_strangers[:, 0].isnan(), torch.zeros(int(self._classes.max()) + 1)
+        return means.scatter_reduce_(0, self._classes[met], self._to_strangers[met].mean(1), "mean", include_self=False)
 
     def _keys(self, pairs: Tensor) -> Tensor:
         return pairs.amin(1) * len(self._classes) + pairs.amax(1)

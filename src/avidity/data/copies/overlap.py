@@ -20,6 +20,9 @@ from avidity.data.training_set import DataRecord, number_labels
 from avidity.errors import AvidityError
 from avidity.settings import DataSettings
 
+_ALWAYS_READ = 20_000
+_MOST_READ_FOR_AN_IMAGE = 20
+
 
 def count_near_copies(
     parts: Sequence[LabelledImages],
@@ -29,13 +32,18 @@ def count_near_copies(
     classes: Sequence[Label],
     canvas: Canvas,
 ) -> int | None:
-    """Without the identical ones. `places` are where the training images may be; None if they are in none of them."""
+    """Without the identical ones. `places` are where the training images may be.
+
+    Returns None if they are in none of those, or would take far longer to read than the evaluation itself.
+    """
     if min(canvas.height, canvas.width) < SMALLEST_SIDE:
         return 0
     known = set(fitted.checksums)
     pixels, labels = _read(parts, classes, canvas, known, are_known=False)
     if not len(labels):
         return 0
+    if len(known) > max(_ALWAYS_READ, _MOST_READ_FOR_AN_IMAGE * len(labels)):
+        return None
     for place in places:
         with suppress(AvidityError):
             training = [load() for name, load in open_source(place, settings).items() if name != "test"]

@@ -18,11 +18,13 @@ from avidity.data.images import Pixels
 
 _BLOCK = 2500
 """Classes are searched together up to this many images."""
-_MOST_WITHOUT_A_SAMPLE, _SAMPLE_FACTOR = 6000, 12
+_MOST_WITHOUT_A_SAMPLE = 6000
+_SAMPLE_FACTOR = 12
 """A sample of this factor times the root of the count holds 72 pairs if every image has a copy, at any count."""
-_SHARE_THAT_MATTERS, _CHEAP = 0.05, 0.3
-"""Fewer copies than this share move the expected accuracy little. They are searched for if that takes at most the
-second share of the time that is allowed."""
+_SHARE_THAT_MATTERS = 0.05
+"""Fewer copies than this share of the images move the expected accuracy little."""
+_CHEAP = 0.3
+"""So few are searched for only if that takes at most this share of the time that is allowed."""
 _MARGIN = 0.8
 """No new step begins after this share of the time, so that the last one ends within it."""
 

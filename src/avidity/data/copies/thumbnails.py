@@ -28,7 +28,8 @@ def thumbnails_of(small: Tensor) -> Tensor:
     """(images, SIDE, SIDE) in grey, each with a mean of 0 and a standard deviation of 1, unless it is blank."""
     grey = grey_of(small)
     grey -= grey.mean((1, 2), keepdim=True)
-    return grey / grey.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-20)
+    # Extreme values overflow, and such an image counts as blank.
+    return (grey / grey.square().mean((1, 2), keepdim=True).sqrt().clamp(min=1e-20)).nan_to_num(0, 0, 0)
 
 
 def grey_of(images: Tensor) -> Tensor:
