@@ -3,7 +3,6 @@
 import os
 import shutil
 import tempfile
-import time
 from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
@@ -15,21 +14,21 @@ from numpy.typing import ArrayLike, NDArray
 from sklearn.base import BaseEstimator, ClassifierMixin
 from sklearn.utils.validation import check_is_fitted
 
+from avidity.budget import start_clock
 from avidity.data.arrays import as_labels
 from avidity.data.in_memory import GROUPS, as_column, as_data, as_inputs
+from avidity.engine.workers import Where
 from avidity.ensemble.model import Ensemble, load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
 from avidity.fit import fit
 from avidity.inference import answer_with, measure, predict_with
-from avidity.nets.layout import to_device
+from avidity.models import to_device
+from avidity.progress import Observer, show_progress
 from avidity.runs.folder import MODEL, SUMMARY, RunFolder
 from avidity.runs.summary import Summary
-from avidity.search.progress import Observer
 from avidity.settings import Metric, Settings, resolve_settings
 from avidity.training.device import choose_device
-from avidity.watching import watching
-from avidity.workers.hiring import Where
 
 Place = str | os.PathLike[str]
 
@@ -68,14 +67,14 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """If it is interrupted or fails, the classifier still gets the best model so far, and the run is kept."""
-        started, settings = time.monotonic(), self._resolved(has_groups=groups is not None)
+        clock, settings = start_clock(), self._resolved(has_groups=groups is not None)
         labels = None if y is None else as_column(y, "Label", "y")
         data, where = as_data(X, labels, groups), Where(self.workers, self.scheduler)
         run = RunFolder(Path(self.out or tempfile.mkdtemp(prefix="avidity-")))
         had_model = run.has(MODEL)
         try:
-            with watching(started, settings.time) if self.verbose else nullcontext(Observer()) as observer:
-                fit(data, run.path, settings, observer, started, where=where)
+            with show_progress(clock, settings.time) if self.verbose else nullcontext(Observer()) as observer:
+                fit(data, run.path, settings, observer, clock, where=where)
         finally:
             if run.has(MODEL) and not had_model:
                 self._take_up(run, labels)
@@ -156,7 +155,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
             # They come back as they were given: booleans and floats too.
             given = np.unique(y)
             if set(as_labels(given, "y")) == set(names):
-                self.classes_, self._columns = given, np.array([names.index(one) for one in as_labels(given, "y")])
+                self.classes_, self._columns = given, np.array([names.index(name) for name in as_labels(given, "y")])
         return self
 
     def _on_device(self) -> Ensemble:
@@ -178,7 +177,7 @@ def load(run: Place, device: str = "auto") -> ImageClassifier:
     choose_device(device)
     settings = folder.manifest()["settings"]
     names = ("time", "steps", "seed", "pretrained", "strategy", "metric")
-    own = {name: settings[name] for name in names if settings.get(name) is not None}
+    own = {name: settings[name] for name in names if settings[name] is not None}
     rest = {name: value for name, value in settings.items() if name not in (*names, "device")}
     classifier = ImageClassifier(**own, device=device, settings=rest)._take_up(folder)
     classifier.run_ = folder.path

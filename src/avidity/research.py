@@ -10,17 +10,38 @@ from typing import Any
 
 from torch import nn
 
+from avidity.strategies.immunes.algorithms import ALGORITHMS
+from avidity.strategies.clonal import Child, Evaluator
+from avidity.models.graph.genome import Value
+from avidity.engine import Proposal, Trial
 from avidity.errors import AvidityError
-from avidity.nets.operations import BUILDERS
-from avidity.search.immunes.arena import Arena, Birth, Child, Space
-from avidity.search.immunes.baselines import ALGORITHMS
-from avidity.search.population import Individual, SearchState
+from avidity.models import Architecture, Cost, Genome, Network
+from avidity.models.genes import choose, reflect
+from avidity.models.graph.genome import HYPER_PARAMETERS
+from avidity.models.graph.operations import BUILDERS
+from avidity.models.registry import FAMILIES, Family
 from avidity.settings import ImmunesSettings, resolve_settings
-from avidity.spaces.genes import choose, reflect
-from avidity.spaces.graph import HYPER_PARAMETERS, Value
-from avidity.spaces.shapes import Shape
+from avidity.strategies.base import Strategy
+from avidity.strategies.clonal import Birth, Space
+from avidity.strategies.registry import STRATEGIES
+from avidity.task import Geometry, Shape
+from avidity.training.recipe import Recipe
 
 __all__ = ["Evaluated", "Shape", "Space", "choose", "reflect", "register_operation", "search"]
+__all__ += ["Architecture", "Cost", "Family", "Genome", "Geometry", "Network", "register_family"]
+__all__ += ["Proposal", "Recipe", "Strategy", "Trial", "register_strategy"]
+
+
+def register_family(family: Family) -> None:
+    """Add a family of networks, under the `kind` of its genome and its architecture."""
+    if family.genome.kind != family.architecture.kind or FAMILIES.setdefault(family.genome.kind, family) is not family:
+        raise AvidityError("A family's genome and architecture need the same `kind`, which no other family has.")
+
+
+def register_strategy(name: str, strategy: type[Strategy]) -> None:
+    """Add a strategy, which `--strategy NAME` then selects."""
+    if STRATEGIES.setdefault(name, strategy) is not strategy:
+        raise AvidityError(f"There is already a strategy called '{name}'. Use another name.")
 
 
 def register_operation(name: str, build: Callable[..., nn.Module], choices: Mapping[str, Sequence[Value]]) -> None:
@@ -55,27 +76,25 @@ def search(
     if strategy not in ALGORITHMS:
         raise AvidityError(f"There is no strategy '{strategy}' for a space of your own. Use {', '.join(ALGORITHMS)}.")
     checked = resolve_settings(strategy=strategy, immunes=settings | {"max_evaluations": evaluations})
-    arena = _FunctionArena(space, checked.immunes, score, seed)
-    ALGORITHMS[strategy](arena, ())
-    return arena.history
+    evaluator = _FunctionEvaluator(space, checked.immunes, score, seed)
+    ALGORITHMS[strategy](evaluator, ())
+    return evaluator.history
 
 
-class _FunctionArena(Arena):
+class _FunctionEvaluator(Evaluator):
     def __init__(self, space: Space, settings: ImmunesSettings, score: Callable[[Any], float], seed: int) -> None:
-        super().__init__(space, settings, lambda purpose: Random(f"{seed} {len(self.history)} {purpose}"))
-        self._score = score
-        self.history: list[Evaluated] = []
+        super().__init__(space, settings)
+        self._score, self._seed, self.history = score, seed, list[Evaluated]()
 
-    def score(self, birth: Birth, brood: Iterable[Child]) -> Generator[Evaluated, None, None]:
-        return (self._evaluated(genome, birth, parent) for genome, parent in brood)
+    def rng(self, purpose: str) -> Random:
+        return Random(f"{self._seed} {len(self.history)} {purpose} {self.generation}")
 
-    def _evaluated(self, genome: Any, birth: Birth, parent: Individual | None) -> Evaluated:
-        if not 0 <= (score := float(self._score(genome))) <= 1:
-            raise AvidityError(f"The scoring function gave {score}. Scores set the mutation rate; scale them to 0..1.")
-        self.history.append(
-            Evaluated(len(self.history), genome, score, birth, self.generation, parent.id if parent else None)
-        )
-        return self.history[-1]
-
-    def checkpoint(self, population: Sequence[Individual], state: SearchState) -> None:
-        """The history is all that is kept."""
+    def score(self, birth: Birth, children: Iterable[Child]) -> Generator[Evaluated, None, None]:
+        for genome, parent in children:
+            if not 0 <= (score := float(self._score(genome))) <= 1:
+                raise AvidityError(
+                    f"The scoring function gave {score}. Scores set the mutation rate; scale them to 0..1."
+                )
+            parent_id = parent.id if parent else None
+            self.history.append(Evaluated(len(self.history), genome, score, birth, self.generation, parent_id))
+            yield self.history[-1]

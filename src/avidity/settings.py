@@ -75,7 +75,7 @@ class SearchSettings(_Section):
     keep_searching: bool = False
 
     @property
-    def brood(self) -> int:
+    def children(self) -> int:
         """One generation of auto's: a sibling where children inherit, the clones and the newcomers."""
         return int(self.inherit) + (self.population or 1) * self.clones + self.newcomers
 
@@ -211,7 +211,7 @@ class Settings(_Section):
     steps: int | None = Field(None, ge=1)
     seed: int = Field(0, ge=0, lt=2**32)
     device: str = "auto"
-    strategy: Literal["auto", "immunes", "random", "ga", "si-enas"] = "auto"
+    strategy: str = "auto"
     preset: str | None = None
     metric: Metric = "accuracy"
     max_params: Annotated[int, Field(ge=1), BeforeValidator(_to_count)] | None = None
@@ -220,7 +220,7 @@ class Settings(_Section):
         | None
     ) = None
     pretrained: bool = True
-    backbones: Annotated[tuple[str, ...], BeforeValidator(lambda one: [one] if isinstance(one, str) else one)] = ()
+    backbones: Annotated[tuple[str, ...], BeforeValidator(lambda v: [v] if isinstance(v, str) else v)] = ()
     data: DataSettings = DataSettings()
     search: SearchSettings = SearchSettings()
     augmentation: AugmentationSettings = AugmentationSettings()

@@ -19,14 +19,14 @@ from avidity.search.si_enas.evolution import Child, initial_population, node_inh
 from avidity.search.si_enas.exam import Exam, validation_batches
 from avidity.search.si_enas.weights import BestParentWeights, SharedWeights
 from avidity.settings import SiEnasSettings
-from avidity.spaces.cells import OPERATIONS, Cell, Exchange, Frame, Stack, random_cells
+from avidity.spaces.cells import CELL_OPERATIONS, Cell, Exchange, Frame, Stack, random_cells
 from avidity.spaces.shapes import Shape
 from avidity.spaces.wiring import every_layer, wire, wire_one
 from avidity.training.device import choose_hardware
 from avidity.training.recipe import Recipe
 from avidity.training.sampled import SampledStore, predict_together
 
-TEMPLATE = Stack(Shape(2, 8, 8), Frame(4, 8), random_cells(5, OPERATIONS, Random(0)), 3)
+TEMPLATE = Stack(Shape(2, 8, 8), Frame(4, 8), random_cells(5, CELL_OPERATIONS, Random(0)), 3)
 
 
 @st.composite
@@ -73,7 +73,7 @@ def test_every_child_is_a_network_of_the_stated_cost_all_of_whose_weights_train(
 @given(children())
 def test_a_network_cut_out_of_the_store_gives_the_same_outputs(stack):
     images, store = images_for(stack, 16), NodeStore(every_layer(stack), 0.5).eval()
-    other = replace(stack, cells=random_cells(len(stack.cells[0].inputs) // 2, OPERATIONS, Random(1)))
+    other = replace(stack, cells=random_cells(len(stack.cells[0].inputs) // 2, CELL_OPERATIONS, Random(1)))
     with torch.no_grad():
         _, inside = store(wire([other, stack]), images)
         assert torch.allclose(store.cut_out(stack, [images]).train()(images), inside, atol=1e-4)
@@ -105,7 +105,7 @@ def test_a_block_that_nothing_reads_is_left_out():
 @pytest.mark.parametrize("optimiser", ["sgd", "muon"])
 def test_a_step_leaves_unused_entries_and_their_momentum_bit_identical(optimiser, device):
     store, images = store_maker(optimiser, device)(every_layer(TEMPLATE)), images_for(TEMPLATE).to(device)
-    other, labels = replace(TEMPLATE, cells=random_cells(5, OPERATIONS, Random(1))), torch.arange(6, device=device) % 3
+    other, labels = replace(TEMPLATE, cells=random_cells(5, CELL_OPERATIONS, Random(1))), torch.arange(6, device=device) % 3
     store.train(other, images, labels, 1.0)
     before = snapshot(store)
     store.train(TEMPLATE, images, labels, 1.0)
@@ -154,7 +154,7 @@ def test_scoring_together_equals_scoring_in_turn(generation, device, metric):
 
 
 def test_what_networks_share_is_computed_once():
-    relative = replace(TEMPLATE, cells=(*TEMPLATE.cells[:2], random_cells(5, OPERATIONS, Random(1))[2]))
+    relative = replace(TEMPLATE, cells=(*TEMPLATE.cells[:2], random_cells(5, CELL_OPERATIONS, Random(1))[2]))
     alone, together = wire([TEMPLATE]), wire([TEMPLATE, relative, TEMPLATE])
 
     def early_steps(wiring):

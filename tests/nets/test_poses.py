@@ -3,7 +3,7 @@ from random import Random
 import pytest
 import torch
 
-from avidity.nets.poses import in_every_pose, in_one_pose_each
+from avidity.nets.poses import with_every_rotation, with_one_rotation_each
 from avidity.spaces.macro import decode
 from avidity.spaces.operators import Size, founder
 from avidity.spaces.shapes import Shape, Task
@@ -21,12 +21,12 @@ def recognising(poses):
 @pytest.mark.parametrize("count", [1, 3, 9])
 def test_an_images_label_holds_whatever_pose_it_trains_in(poses, count):
     labels = torch.arange(count) % 3
-    assert torch.equal(in_one_pose_each(recognising(poses), IMAGES[labels], poses), torch.eye(3 * poses)[labels])
+    assert torch.equal(with_one_rotation_each(recognising(poses), IMAGES[labels], poses), torch.eye(3 * poses)[labels])
 
 
 @pytest.mark.parametrize("poses", [2, 4])
 def test_a_prediction_hears_each_pose_on_the_image_in_that_pose(poses):
-    assert torch.equal(in_every_pose(recognising(poses), IMAGES, poses), torch.eye(3))
+    assert torch.equal(with_every_rotation(recognising(poses), IMAGES, poses), torch.eye(3))
 
 
 @pytest.mark.parametrize(

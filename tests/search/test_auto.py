@@ -10,14 +10,14 @@ from avidity.inference import evaluate
 from avidity.runs.folder import SEARCH_STATE, RunFolder
 from avidity.search.auto import plan, recipes
 from avidity.search.auto.harms import Harm, allowed_symmetry, harmful_distortions, harms_of
-from avidity.search.candidate import Candidate
+from avidity.search.candidate import Trial
 from avidity.search.population import SearchState
 from avidity.settings import AugmentationSettings
 from avidity.spaces.augmentation import DISTORTIONS
 
 
 def journal_of(run):
-    return TypeAdapter(list[Candidate]).validate_python(RunFolder.open(run).journal())
+    return TypeAdapter(list[Trial]).validate_python(RunFolder.open(run).journal())
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["inheriting", "from scratch"])

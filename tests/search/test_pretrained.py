@@ -31,7 +31,7 @@ from avidity.search.pretrained.features import Features
 from avidity.search.progress import Observer
 from avidity.search.starts import starts_from_run
 from avidity.settings import resolve_settings
-from avidity.training.heads import Heads
+from avidity.training.heads import Discriminants
 
 NAME = "test_resnet.r160_in1k"
 
@@ -214,6 +214,6 @@ def test_a_trunk_that_is_cut_short_gives_the_same_features(name, tmp_path):
 def test_a_head_is_scikit_learn_s_discriminant_fitted_without_the_held_out_part():
     labels, parts = torch.arange(300) % 3, torch.arange(300) // 60
     features = torch.randn(300, 6, generator=torch.Generator().manual_seed(0)) + labels[:, None] * torch.arange(6) / 9
-    votes, _ = Heads(features, labels, parts, torch.zeros(3)).cross_validate(torch.arange(6), 1e-6)
+    votes, _ = Discriminants(features, labels, parts, torch.zeros(3)).cross_validate(torch.arange(6), 1e-6)
     theirs = LinearDiscriminantAnalysis().fit(features[60:], labels[60:]).predict(features[:60])
     assert votes[:60].argmax(1).tolist() == theirs.tolist()

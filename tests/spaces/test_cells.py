@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 
 from avidity.search.si_enas.evolution import environmental_selection, initial_population, node_inheritance
 from avidity.settings import SiEnasSettings
-from avidity.spaces.cells import OPERATIONS, crossover, exchange_mutation, is_valid, random_cells, resampling_mutation
+from avidity.spaces.cells import CELL_OPERATIONS, crossover, exchange_mutation, is_valid, random_cells, resampling_mutation
 from avidity.spaces.wiring import attention_kernel
 
 seeds, node_counts = st.integers(0, 2**32), st.integers(1, 6)
@@ -20,9 +20,9 @@ def edges(cells):
 @given(seeds, node_counts)
 def test_crossover_makes_one_cut_and_keeps_each_input_with_its_operation(seed, nodes):
     rng = Random(seed)
-    mother, father = random_cells(nodes, OPERATIONS[:3], rng), random_cells(nodes, OPERATIONS[3:], rng)
+    mother, father = random_cells(nodes, CELL_OPERATIONS[:3], rng), random_cells(nodes, CELL_OPERATIONS[3:], rng)
     first, second = crossover(mother, father, rng)
-    cut = sum(operation in OPERATIONS[:3] for _, operation in edges(first))
+    cut = sum(operation in CELL_OPERATIONS[:3] for _, operation in edges(first))
     assert 0 < cut < 6 * nodes
     assert edges(first) == edges(mother)[:cut] + edges(father)[cut:]
     assert edges(second) == edges(father)[:cut] + edges(mother)[cut:]
@@ -32,7 +32,7 @@ def test_crossover_makes_one_cut_and_keeps_each_input_with_its_operation(seed, n
 @given(seeds, st.integers(4, 6))
 def test_an_exchange_swaps_two_genes_of_one_string(seed, nodes):
     rng = Random(seed)
-    parent = random_cells(nodes, OPERATIONS, rng)
+    parent = random_cells(nodes, CELL_OPERATIONS, rng)
     for _ in range(20):
         child, exchange = exchange_mutation(parent, rng)
         ((before, after),) = [pair for pair in zip(parent, child, strict=True) if pair[0] != pair[1]]
@@ -45,7 +45,7 @@ def test_an_exchange_swaps_two_genes_of_one_string(seed, nodes):
 @given(seeds, node_counts)
 def test_resampling_changes_one_gene(seed, nodes):
     rng = Random(seed)
-    child = resampling_mutation(parent := random_cells(nodes, OPERATIONS, rng), OPERATIONS, rng)
+    child = resampling_mutation(parent := random_cells(nodes, CELL_OPERATIONS, rng), CELL_OPERATIONS, rng)
     assert is_valid(child)
     assert sum(a != b for a, b in zip(edges(parent), edges(child), strict=True)) == 1
 

@@ -6,7 +6,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
 from avidity.spaces.genes import express, perturb
-from avidity.spaces.macro import Genome, decode
+from avidity.spaces.macro import ChainGenome, decode
 from avidity.spaces.operators import Size, founder, grow, mutate, mutation_rate
 from avidity.spaces.shapes import Shape, Task
 
@@ -40,5 +40,5 @@ def test_growth_adds_one_block_and_keeps_the_others():
 
 
 def test_a_genome_survives_json():
-    adapter, genome = TypeAdapter(Genome), grow(FOUNDER, Random(1))
+    adapter, genome = TypeAdapter(ChainGenome), grow(FOUNDER, Random(1))
     assert adapter.validate_json(adapter.dump_json(genome)) == genome

@@ -1,20 +1,21 @@
 """The commands. Each imports its work only when it runs, so that --help answers at once."""
 
 import sys
-import time
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
 from avidity.allocator import keep_freed_memory
+from avidity.budget import start_clock
 from avidity.cli import output
 from avidity.cli.plugins import load_plugins
 from avidity.cli.process import heavy_imports, interruptible, set_up_output
 from avidity.errors import AvidityError
 from avidity.terminal import printable
 
-_STARTED = time.monotonic()
+_CLOCK = start_clock()
+"""--time counts from here, so it includes loading PyTorch."""
 
 app = typer.Typer(
     help="Labelled images and a time limit in, a trained and calibrated ensemble of evolved networks out.",
@@ -54,7 +55,7 @@ Scheduler = Annotated[
 _LIMITS, _RESEARCH = "Limits", "Research"
 Plugins = Annotated[
     list[Path] | None,
-    typer.Option(metavar="FILE.py", help="Run a Python file that registers operations.", rich_help_panel=_RESEARCH),
+    typer.Option(metavar="FILE.py", help="Run a Python file that extends avidity.", rich_help_panel=_RESEARCH),
 ]
 
 
@@ -130,11 +131,11 @@ def fit(
     if stage is not None and not from_run:
         raise AvidityError("--stage picks a stage of an earlier search. Name that run with --from RUN.")
     with heavy_imports():
+        from avidity.engine.workers import Where
         from avidity.fit import fit
-        from avidity.search.starts import Starts, starts_from_file, starts_from_run
+        from avidity.progress import show_progress
         from avidity.settings import resolve_settings
-        from avidity.watching import watching
-        from avidity.workers.hiring import Where
+        from avidity.starts import Starts, starts_from_file, starts_from_run
 
     load_plugins(plugin)
     starts = starts_from_file(genome) if genome else Starts()
@@ -162,8 +163,8 @@ def fit(
     reading = {name: value for name, value in reading.items() if value is not None}
     options |= {"metric": metric, "search": search or None, "data": reading or None}
     settings = resolve_settings(config, starts.settings, **options)
-    with watching(_STARTED, settings.time) as observer:
-        summary = fit(data, out, settings, observer, _STARTED, starts.genomes(settings), Where(workers, scheduler))
+    with show_progress(_CLOCK, settings.time) as observer:
+        summary = fit(data, out, settings, observer, _CLOCK, starts.genomes(settings.search), Where(workers, scheduler))
     output.print_summary(summary, as_json)
 
 
@@ -183,14 +184,14 @@ def resume(
 ) -> None:
     """Go on with a run that was stopped, or give a finished one more time."""
     with heavy_imports():
+        from avidity.engine.workers import Where
+        from avidity.progress import show_progress
         from avidity.resume import resume
         from avidity.settings import resolve_settings
-        from avidity.watching import watching
-        from avidity.workers.hiring import Where
 
     load_plugins(plugin)
-    with watching(_STARTED, resolve_settings(time=time).time if time else None) as observer:
-        summary = resume(run, observer, _STARTED, time, steps, data, device, Where(workers, scheduler))
+    with show_progress(_CLOCK, resolve_settings(time=time).time if time else None) as observer:
+        summary = resume(run, observer, _CLOCK, time, steps, data, device, Where(workers, scheduler))
     if summary:
         output.print_summary(summary, as_json)
     elif as_json:
@@ -263,10 +264,11 @@ def report(run: Run, plugin: Plugins = None) -> None:
 
 
 @app.command()
-def out_of_fold(run: Run, as_json: AsJson = False) -> None:
+def out_of_fold(run: Run, plugin: Plugins = None, as_json: AsJson = False) -> None:
     """List the answers for the training images that members held out. Prints CSV."""
     with heavy_imports():
         from avidity.ensemble.out_of_fold import out_of_fold_table
+    load_plugins(plugin)
     output.print_table(out_of_fold_table(run), as_json)
 
 
@@ -274,7 +276,7 @@ def out_of_fold(run: Run, as_json: AsJson = False) -> None:
 def fetch(backbone: Backbones = None) -> None:
     """Download the pretrained networks now (450 MB), for a machine that will be offline."""
     with heavy_imports():
-        from avidity.search.pretrained.backbones import fetch_weights
+        from avidity.strategies.pretrained.evaluator.backbones import fetch_weights
     fetch_weights(backbone or (), lambda text: print(printable(text), flush=True))
 
 
@@ -284,11 +286,13 @@ def journal(
     genome: Annotated[
         int | None, typer.Option(metavar="ID", help="Print only this candidate's genome, as JSON.")
     ] = None,
+    plugin: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
     """List every candidate of a run. Prints CSV."""
     with heavy_imports():
-        from avidity.search.journal import genome_of, journal_table
+        from avidity.journal import genome_of, journal_table
+    load_plugins(plugin)
     if genome is None:
         output.print_table(journal_table(run), as_json)
     else:

@@ -6,7 +6,7 @@ import csv
 import json
 import re
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -15,7 +15,7 @@ from avidity.errors import some
 from avidity.terminal import printable
 
 if TYPE_CHECKING:
-    from avidity.inference import Evaluation, Predictions
+    from avidity.inference import Evaluation, PredictedChunk
     from avidity.runs.summary import Summary
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
@@ -75,28 +75,19 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print(f"{_AT_CHANCE} Check the labels, or give it more images or time.")
 
 
-def print_predictions(chunks: Iterable[Predictions], proba: bool, as_json: bool) -> int:
+def print_predictions(chunks: Iterable[PredictedChunk], proba: bool, as_json: bool) -> int:
     """As they come. Returns how many inputs could not be used."""
     writer, unread, answered = csv.writer(sys.stdout, lineterminator="\n"), 0, 0
     print("[" * as_json, end="")
     try:
         for number, chunk in enumerate(chunks):
-            classes, exact = chunk.classes, chunk.probabilities
             if not number and not as_json:
-                cells = [spreadsheet_text(str(label)) for label in classes]
-                columns = [f"p({printable(str(label))})" for label in classes if proba]
-                writer.writerow(["input", "label", "confidence", *columns])
-            rounded = exact.astype(float).round(_DECIMALS)
-            for name, best, shares in zip(chunk.inputs, exact.argmax(1), rounded, strict=True):
+                writer.writerow(["input", *map(printable, chunk.target.columns(proba))])
+            for name, answer in zip(chunk.inputs, chunk.target.answers(chunk.probabilities, proba), strict=True):
                 if as_json:
-                    record = {"input": name, "label": classes[best], "confidence": shares[best]}
-                    record |= {"probabilities": dict(zip(classes, shares, strict=True))} if proba else {}
-                    print(", " * bool(answered) + json.dumps(record), end="")
+                    print(", " * bool(answered) + json.dumps({"input": name} | answer), end="")
                 else:
-                    shown = [
-                        f"{share:.{_DECIMALS}f}" for share in ([shares[best], *shares] if proba else [shares[best]])
-                    ]
-                    writer.writerow([spreadsheet_text(name), cells[best], *shown])
+                    writer.writerow(_cells([name, *answer.values()]))
                 answered += 1
             sys.stdout.flush()
             _print_problems([*chunk.problems, *chunk.notes])
@@ -128,9 +119,18 @@ def print_evaluation(evaluation: Evaluation, as_json: bool) -> None:
         ("nll", f"{evaluation.nll:.4f}"),
         ("ece", f"{evaluation.ece:.4f}"),
         *((f"recall {printable(str(c.label))}", f"{c.recall:.2%} of {c.images:,}") for c in evaluation.classes),
-        *((f"member {one.candidate}", f"{one.accuracy:.2%} (weight {one.weight:.2f})") for one in evaluation.members),
+        *((f"member {m.candidate}", f"{m.accuracy:.2%} (weight {m.weight:.2f})") for m in evaluation.members),
     ]
     print("\n".join([f"{name:<18} {value}" for name, value in lines] + [_AT_CHANCE] * evaluation.at_chance))
+
+
+def _cells(values: Iterable[Any]) -> Iterator[str]:
+    """Yield a CSV cell for each value. A mapping, such as each class's probability, gives a cell for each entry."""
+    for value in values:
+        if isinstance(value, dict):
+            yield from _cells(value.values())
+        else:
+            yield f"{value:.{_DECIMALS}f}" if isinstance(value, float) else spreadsheet_text(str(value))
 
 
 def _print_problems(problems: Iterable[str]) -> None:

@@ -11,7 +11,6 @@ from avidity.data.images import (
     CHUNK_ELEMENTS,
     Canvas,
     Chunk,
-    Label,
     LabelledImages,
     Pixels,
     bands_convert,
@@ -21,6 +20,7 @@ from avidity.data.images import (
 from avidity.data.no_data import extremes
 from avidity.data.pictures import stored_type
 from avidity.errors import AvidityError
+from avidity.task import Label
 
 _SAMPLE = 32
 _USUAL_BANDS, _MOST_LIKELY_BANDS = 4, 16

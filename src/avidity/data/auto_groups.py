@@ -7,11 +7,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from avidity.data.copies.search import find_near_copies
-from avidity.data.folds import Indices
 from avidity.data.groups import in_groups
 from avidity.data.images import LabelledImages
 from avidity.data.individuals import individuals_column, is_unknown
 from avidity.data.store import ImageStore
+from avidity.task import Indices
 
 _SHARE_OF_TIME = 0.1
 _FEWEST_FOLDERS = 5

@@ -6,11 +6,12 @@ from dataclasses import dataclass
 from functools import partial
 
 from avidity.data.files import FileImages, ImageFile
-from avidity.data.images import Label, LabelledImages
+from avidity.data.images import LabelledImages
 from avidity.data.individuals import names_individuals
 from avidity.data.part_columns import assign_parts, part_columns
 from avidity.data.parts import Part, Source
 from avidity.errors import AvidityError, some
+from avidity.task import Label
 
 _LABEL_HEADINGS = ("label", "labels", "class", "classes", "classname", "classlabel", "category", "target")
 _NO_LABEL = ("", "NaN", "<NA>", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")

@@ -15,8 +15,8 @@ from torch import Tensor
 from avidity.data.images import Canvas, Chunk, bands_convert, checksum, to_canvas, with_margins
 from avidity.data.no_data import Extremes, extremes
 from avidity.data.pictures import Bitmap, Picture, Size, open_picture
-from avidity.data.resize import resize
 from avidity.errors import AvidityError
+from avidity.task import resize
 
 # Formats that cannot be read are listed too, so that such files are named and not passed over.
 _SUFFIXES = "avif bmp btf dcm gif heic heif jfif jp2 jpe jpeg jpg jxl pbm pgm png pnm ppm tga tif tiff webp"

@@ -1,12 +1,10 @@
 """Stratified folds that keep groups together."""
 
 import numpy as np
-from numpy.typing import NDArray
 
 from avidity.errors import AvidityError
-
-Indices = NDArray[np.int64]
-Mask = NDArray[np.bool_]
+from avidity.task import Indices
+from avidity.task.arrays import effective_groups
 
 NEVER_HELD_OUT, SET_ASIDE = -1, -2
 """In place of a fold: an image that always trains, and a validation image that neither trains nor is scored."""
@@ -23,11 +21,6 @@ _NOTHING_TO_HOLD_OUT = (
     "No class has two different images, or with --group two different groups, so none can be held out for scoring. "
     "Add more images, or look whether the labels and groups are the right ones."
 )
-
-
-def effective_groups(groups: Indices) -> float:
-    """How many groups of equal size would say as much as these do (Kish, 1965)."""
-    return len(groups) ** 2 / max(float(np.square(np.bincount(groups)).sum()), 1)
 
 
 def is_grouped(groups: Indices) -> bool:

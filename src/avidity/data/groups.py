@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import numpy as np
 
 from avidity.data.columns import find_column
-from avidity.data.folds import Indices
 from avidity.data.images import LabelledImages
 from avidity.errors import AvidityError, some
+from avidity.task import Indices
 
 
 def group_names(part: LabelledImages, group: str) -> list[str]:

@@ -7,20 +7,12 @@ from functools import partial
 import numpy as np
 
 from avidity.data.auto_groups import FoundGroups
-from avidity.data.folds import (
-    ENOUGH_GROUPS,
-    NEVER_HELD_OUT,
-    SET_ASIDE,
-    Indices,
-    Mask,
-    assign_folds,
-    effective_groups,
-    fold_count,
-    is_grouped,
-)
+from avidity.data.folds import ENOUGH_GROUPS, NEVER_HELD_OUT, SET_ASIDE, assign_folds, fold_count, is_grouped
 from avidity.data.groups import in_groups, joined
 from avidity.errors import AvidityError
-from avidity.settings import Settings
+from avidity.settings import DataSettings
+from avidity.task import Indices, Mask
+from avidity.task.arrays import effective_groups
 
 _SMALLEST_USEFUL_VALIDATION_PART = 30
 _FEWEST_GROUPS = 3.5
@@ -46,7 +38,9 @@ def plan_holdout(
     given: Indices,
     copies: FoundGroups | None,
     individuals: FoundGroups | None,
-    settings: Settings,
+    settings: DataSettings,
+    seed: int = 0,
+    scores_one_fold: bool = False,
 ) -> Holdout:
     """`given` are the groups of identical images and of --group. The others were not asked for, and stop no fit."""
     notes = []
@@ -57,7 +51,7 @@ def plan_holdout(
         validation[:] = False
     elif shared := (~is_training & ~validation).sum():
         notes.append(f"{shared} validation image(s) repeat a training image or share its --group, and join training.")
-    cut = partial(_cut, labels, validation, settings)
+    cut = partial(_cut, labels, validation, settings, seed, scores_one_fold)
     best = cut(given, may_cut_folds=True)
 
     if copies and not _would_merge_large_groups(copies, given, individuals):
@@ -82,24 +76,32 @@ def plan_holdout(
     return Holdout(best.groups, best.folds, (*notes, *best.notes))
 
 
-def _cut(labels: Indices, validation: Mask, settings: Settings, groups: Indices, *, may_cut_folds: bool) -> Holdout:
+def _cut(
+    labels: Indices,
+    validation: Mask,
+    settings: DataSettings,
+    seed: int,
+    scores_one_fold: bool,
+    groups: Indices,
+    *,
+    may_cut_folds: bool,
+) -> Holdout:
     shared = validation & _shared_with(groups, ~validation)
     own = validation & ~shared
     # Where most of it is shared, much of the rest is likely to be copies that were missed.
     is_enough = own.sum() >= max(_SMALLEST_USEFUL_VALIDATION_PART, validation.sum() / 2)
     if is_enough and len(np.unique(groups[own])) > 1:
-        return _from_validation_part(labels, own, shared, groups, settings)
+        return _from_validation_part(labels, own, shared, groups, settings, seed)
     if not may_cut_folds:
         raise AvidityError("The validation part has too few groups of its own.")
-    aside, folds = validation & (not settings.data.train_on_validation), np.full(len(labels), SET_ASIDE)
-    # The papers' strategies hold out one fold only.
-    count = settings.data.folds or fold_count(groups[~aside], is_one_scored=settings.strategy != "auto")
+    aside, folds = validation & (not settings.train_on_validation), np.full(len(labels), SET_ASIDE)
+    count = settings.folds or fold_count(groups[~aside], is_one_scored=scores_one_fold)
     try:
-        folds[~aside] = assign_folds(labels[~aside], groups[~aside], count, settings.seed)
+        folds[~aside] = assign_folds(labels[~aside], groups[~aside], count, seed)
     except AvidityError:
         if not is_enough:
             raise
-        return _from_validation_part(labels, own, shared, groups, settings)
+        return _from_validation_part(labels, own, shared, groups, settings, seed)
     problem = "is a single group" if is_enough else "shares most of its groups with the training part"
     notes = [f"The validation part {problem}, so the expected accuracy comes from folds instead."] * bool(
         validation.any()
@@ -107,10 +109,12 @@ def _cut(labels: Indices, validation: Mask, settings: Settings, groups: Indices,
     return Holdout(groups, folds, (*notes, *[_NOT_TRAINED_ON] * bool(aside.any())))
 
 
-def _from_validation_part(labels: Indices, own: Mask, shared: Mask, groups: Indices, settings: Settings) -> Holdout:
+def _from_validation_part(
+    labels: Indices, own: Mask, shared: Mask, groups: Indices, settings: DataSettings, seed: int
+) -> Holdout:
     """Its `own` images are scored. The `shared` ones have a group in common with training images."""
     validation, notes = own | shared, []
-    added = _top_up(labels, groups, own, ~validation, ~_shared_with(groups, validation), settings.seed)
+    added = _top_up(labels, groups, own, ~validation, ~_shared_with(groups, validation), seed)
     folds = np.where(own | added, 0, NEVER_HELD_OUT)
     if added.any():
         notes.append(
@@ -119,7 +123,7 @@ def _from_validation_part(labels: Indices, own: Mask, shared: Mask, groups: Indi
         )
     if shared.any():
         notes.append(f"{shared.sum():,} validation image(s) share a group with training images, and are not scored.")
-    if not settings.data.train_on_validation:
+    if not settings.train_on_validation:
         folds[shared] = SET_ASIDE
         notes.append(_NOT_TRAINED_ON)
     return Holdout(groups, folds, tuple(notes))

@@ -18,13 +18,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from avidity.data.mosaic import MOSAIC_SIDE, mosaic_lines
 from avidity.data.no_data import Extremes, Limits
-from avidity.data.resize import pad, resize, size_within
 from avidity.data.scale import Scale
 from avidity.errors import AvidityError
+from avidity.task import Geometry, Label, resize
+from avidity.task.mosaic import MOSAIC_SIDE, mosaic_lines
+from avidity.task.resize import pad, size_within
 
-Label = int | str
 Pixels = NDArray[Any]
 """Images of (count, height, width, bands)."""
 
@@ -57,6 +57,10 @@ class Canvas:
     """What images are clipped to before they are resized, if there are such values."""
     scale: Scale | None = None
     """Of the training images, once they have been read."""
+
+    @property
+    def geometry(self) -> Geometry:
+        return Geometry(self.bands, self.height, self.width)
 
     @property
     def shape(self) -> tuple[int, int, int]:

@@ -4,8 +4,9 @@ import re
 from collections import Counter
 from collections.abc import Sequence
 
-from avidity.data.images import Label, LabelledImages
+from avidity.data.images import LabelledImages
 from avidity.data.parts import PART_NAMES
+from avidity.task import Label
 
 # Coarsest first. Counting values would not do, since slides are often numbered afresh for each patient.
 _LEVELS = (

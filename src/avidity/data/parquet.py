@@ -9,10 +9,11 @@ from typing import Any
 from avidity.data.columns import Table, is_label_heading, table_parts
 from avidity.data.files import ImageFile
 from avidity.data.folders import is_clutter
-from avidity.data.images import Label, LabelledImages, Pace, Pacer, reading
+from avidity.data.images import LabelledImages, Pace, Pacer, reading
 from avidity.data.parts import Part, Source, parts_named
 from avidity.data.scratch import Spool
 from avidity.errors import AvidityError, some
+from avidity.task import Label
 
 _BATCH_ROWS = 64
 _CURE = "It is not a whole Parquet file; download it again."

@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
-from avidity.data.images import Label
 from avidity.data.parts import PART_NAMES, Part, other_words, part_named, parts_named, surely_held_out, words_in
 from avidity.errors import AvidityError, some
+from avidity.task import Label
 
 _PART_HEADINGS = ("split", "subset", "partition")
 _LISTING_HEADINGS = ("traintest", "trainortest", "traintestsplit", "trainvaltest")

@@ -11,7 +11,8 @@ import torch
 from numpy.typing import NDArray
 
 from avidity.data.files import FileImages
-from avidity.data.images import Canvas, Label, LabelledImages
+from avidity.data.images import Canvas, LabelledImages
+from avidity.task import Label
 
 Item = TypeVar("Item")
 

@@ -13,7 +13,6 @@ from numpy.typing import NDArray
 
 from avidity.data.arrays import ArrayImages, checksums
 from avidity.data.images import Canvas, Chunk, Images, LabelledImages, Pace, Pacer, Pixels
-from avidity.data.mosaic import TILE_SIDE
 from avidity.data.no_data import Extremes, Findings, extremes, find_no_data
 from avidity.data.proportions import padded, reason_to_pad
 from avidity.data.scale import Scale, Values
@@ -21,6 +20,7 @@ from avidity.data.scratch import Spool
 from avidity.data.skipping import Skipped
 from avidity.errors import AvidityError, some
 from avidity.settings import DataSettings
+from avidity.task.mosaic import TILE_SIDE
 
 SCRATCH_SIDE = 128
 """The most that a network from scratch makes use of."""

@@ -10,23 +10,19 @@ from functools import cached_property
 import numpy as np
 
 from avidity.data.auto_groups import individual_groups, near_copy_groups
-from avidity.data.folds import (
-    ENOUGH_GROUPS,
-    NEVER_HELD_OUT,
-    SET_ASIDE,
-    Indices,
-    effective_groups,
-    is_grouped,
-    stratified_order,
-)
+from avidity.data.folds import ENOUGH_GROUPS, NEVER_HELD_OUT, SET_ASIDE, is_grouped, stratified_order
 from avidity.data.groups import conflicts, group_names, joined
 from avidity.data.holdout import Holdout, plan_holdout
-from avidity.data.images import Label, LabelledImages, Pace
+from avidity.data.images import LabelledImages, Pace
 from avidity.data.limits import MOST_CLASSES
 from avidity.data.sources import Data, open_source
 from avidity.data.store import SCRATCH_SIDE, ImageStore, build_store
 from avidity.errors import AvidityError, some
-from avidity.settings import Settings
+from avidity.settings import Metric, Settings
+from avidity.task import Geometry, Indices, Label, Target, Task
+from avidity.task.arrays import effective_groups
+from avidity.task.classification.target import Classification
+from avidity.task.mosaic import TILE_SIDE, TILES
 
 _LIKE_BLANKS = ("na", "n/a", "nan", "null", "?")
 _TRUNK_SIDE, _MOST_AT_TRUNK_SIDE = 224, 10_000
@@ -58,8 +54,8 @@ class DataRecord:
     checksums: Sequence[int]
     groups: list[str]
     """The distinct ones, by --group."""
-    classes: tuple[Label, ...] = ()
-    copies: int = 0
+    classes: tuple[Label, ...]
+    copies: int
     """How many images are identical to an earlier one."""
 
 
@@ -82,6 +78,18 @@ class TrainingSet:
     folds: Indices
     record: DataRecord
     trains_on_validation: bool = False
+    metric: Metric = "accuracy"
+
+    @cached_property
+    def target(self) -> Target:
+        is_counted = self.folds == NEVER_HELD_OUT if self.has_validation_part else self.folds != SET_ASIDE
+        return Classification(self.classes, np.bincount(self.labels[is_counted]), self.metric)
+
+    @cached_property
+    def task(self) -> Task:
+        canvas = self.store.format.canvas
+        tiles = Geometry(canvas.bands, TILE_SIDE, TILE_SIDE, TILES) if self.store.large_originals else None
+        return Task(canvas.geometry, self.target, tiles)
 
     @property
     def digest(self) -> str:
@@ -100,20 +108,9 @@ class TrainingSet:
         """Whether a member may hold out no fold."""
         return self.trains_on_validation or not self.has_validation_part
 
-    @property
-    def class_counts(self) -> Indices:
-        """Without a validation part's images."""
-        return np.bincount(
-            self.labels[self.folds == NEVER_HELD_OUT if self.has_validation_part else self.folds != SET_ASIDE]
-        )
-
-    @property
-    def repeats(self) -> Indices:
-        """How often an epoch shows each image of a class. Rare classes are lifted halfway, on a logarithmic scale."""
-        return np.sqrt(self.class_counts.max() / self.class_counts).astype(np.int64)
-
-    def epoch(self, rows: Indices) -> Indices:
-        return rows.repeat(self.repeats[self.labels[rows]])
+    def stratified(self, rows: Indices, *, by_group: bool = False) -> Indices:
+        """Return the rows in a fixed shuffled order, in which every leading part has the strata in proportion."""
+        return rows[stratified_order(self.target.strata(self.labels[rows]), self.groups[rows] if by_group else None)]
 
     @property
     def fold_count(self) -> int:
@@ -134,7 +131,7 @@ class TrainingSet:
         most_scored = most_scored or _MOST_SCORED
         held_out = np.flatnonzero(self.folds == fold)
         if len(held_out) > most_scored:
-            held_out = np.sort(held_out[stratified_order(self.labels[held_out])[:most_scored]])
+            held_out = np.sort(self.stratified(held_out)[:most_scored])
         return Split(fold, np.flatnonzero((self.folds != fold) & (self.folds != SET_ASIDE)), held_out)
 
 
@@ -171,7 +168,8 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
         if settings.data.auto_group:
             copies = near_copy_groups(store, labels, names, settings.time or math.inf, notes)
             individuals = None if group else individual_groups(parts, store.rows, notes)
-        holdout = plan_holdout(labels, is_training, given, copies, individuals, settings)
+        one_fold = settings.strategy != "auto"
+        holdout = plan_holdout(labels, is_training, given, copies, individuals, settings.data, settings.seed, one_fold)
     notes += [*holdout.notes, *_notes_on_unscored(classes, labels, holdout.folds)]
     notes += _notes_on_classes(classes, counts, settings.metric) + _first(store.problems, "Left out. ")
     listed = [" = ".join(f"{names[row]} ({classes[labels[row]]})" for row in rows[:4]) for rows in disputed]
@@ -181,7 +179,15 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
         names, store.problems, disputed, notes, store.checksums, sorted(set(named_groups)), classes, repeats
     )
     return TrainingSet(
-        store, classes, labels, given, holdout.groups, holdout.folds, record, settings.data.train_on_validation
+        store,
+        classes,
+        labels,
+        given,
+        holdout.groups,
+        holdout.folds,
+        record,
+        settings.data.train_on_validation,
+        settings.metric,
     )
 
 

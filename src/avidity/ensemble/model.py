@@ -1,30 +1,27 @@
 """The delivered model: a weighted soft vote, calibrated. It is read from a run folder and nothing else."""
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import cast
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
 
-from avidity.data.images import Canvas, Label, clipped, with_bands, with_margins
-from avidity.data.mosaic import cut_mosaic
-from avidity.data.resize import resize
-from avidity.ensemble.calibration import Calibration
-from avidity.nets.build import Architecture, build_network
-from avidity.nets.folding import fold_normalisation
-from avidity.nets.preprocess import Preprocess
-from avidity.nets.views import vote
+from avidity.data.images import Canvas, clipped, with_bands, with_margins
+from avidity.data.training_set import TrainingSet
+from avidity.models import AnyArchitecture, Architecture, Preprocess, build_network
+from avidity.models.folding import fold_normalisation
 from avidity.runs.folder import MODEL, RunFolder, weights_file
-from avidity.spaces.augmentation import View
-from avidity.spaces.shapes import Shape
+from avidity.task import Calibration, Label, Target, View, resize
+from avidity.task.classification.target import Classification
+from avidity.task.mosaic import cut_mosaic
 
 
 @dataclass(frozen=True)
 class MemberRecord:
     candidate: int
     weight: float
-    architecture: Architecture
+    architecture: AnyArchitecture
     mean: tuple[float, ...]
     std: tuple[float, ...]
     views: tuple[View, ...]
@@ -33,8 +30,13 @@ class MemberRecord:
     witness: int | None = None
     """If it trained on all images, the candidate whose held-out predictions speak for it."""
 
+    @classmethod
+    def of(cls, data: TrainingSet, trial: int, weight: float, network: Architecture, *rest: Any) -> "MemberRecord":
+        """Return a record with the training images' normalisation. `rest` are the fields from `views` on."""
+        return cls(trial, weight, network, data.store.format.mean, data.store.format.std, *rest)
+
     @property
-    def speaker(self) -> int:
+    def scored_trial(self) -> int:
         return self.candidate if self.witness is None else self.witness
 
 
@@ -50,6 +52,17 @@ class EnsembleRecord:
     stopped_at: float | None = None
     """The accuracy of a network that stands in until the members are finished."""
 
+    @classmethod
+    def of(cls, data: TrainingSet, members: Sequence[MemberRecord], calibration: Calibration) -> "EnsembleRecord":
+        pixels = data.store.format
+        return cls(
+            data.classes, pixels.canvas, pixels.peak, tuple(members), calibration.temperature, calibration.offsets
+        )
+
+    @property
+    def target(self) -> Target:
+        return Classification(self.classes)
+
     @property
     def calibration(self) -> Calibration:
         return Calibration(self.temperature, self.offsets)
@@ -62,16 +75,15 @@ class EnsembleRecord:
 class Member(nn.Module):
     """One network with its own resolution, preprocessing and test-time augmentation."""
 
-    def __init__(self, record: MemberRecord) -> None:
+    def __init__(self, record: MemberRecord, target: Target) -> None:
         super().__init__()
-        self.views, self.calibration = record.views, Calibration(record.temperature)
+        self.target, self.views, self.calibration = target, record.views, Calibration(record.temperature)
         self.preprocess = Preprocess(record.architecture.input, record.mean, record.std)
         self.network = build_network(record.architecture)
 
     def forward(self, prepared: Tensor) -> Tensor:
         """Takes what `preprocess` gives."""
-        votes = vote(self.network, prepared, self.views)
-        return self.calibration.logs(votes).exp()
+        return self.calibration(self.network.predict(prepared, self.views, self.target))
 
 
 class Ensemble(nn.Module):
@@ -87,36 +99,30 @@ class Ensemble(nn.Module):
         images = with_bands(clipped(pixels.float().permute(0, 3, 1, 2), canvas), canvas.bands)
         mosaics = cut_mosaic(images) if self.record.has_tiles else None
         shrunk = with_margins(resize(images, *canvas.inner_size(images.shape[2:])), canvas)
-        return self.combine(self.poll(shrunk, mosaics))
+        return self.combine(self.by_member(shrunk, mosaics))
 
-    def poll(self, shrunk: Tensor, mosaics: Tensor | None = None) -> Tensor:
-        """Each member's probabilities for images on the canvas: (members, batch, classes)."""
-        prepared: dict[Shape, Tensor] = {}
-        for member in cast(Iterable[Member], self.members):
-            # All members have one normalisation, and most have one resolution.
-            if (shape := member.preprocess.shape) not in prepared:
-                prepared[shape] = member.preprocess(mosaics if shape.tiles else shrunk)
-        return torch.stack(
-            [
-                member(prepared[one.architecture.input])
-                for member, one in zip(self.members, self.record.members, strict=True)
-            ]
-        )
+    def by_member(self, shrunk: Tensor, mosaics: Tensor | None = None) -> Tensor:
+        """Return each member's predictions for images on the canvas, in the shape (members, batch, outputs)."""
+        members = list(cast(Iterable[Member], self.members))
+        # All members have the same normalisation and most have the same resolution, so they share their inputs.
+        steps = {member.preprocess.geometry: member.preprocess for member in members}
+        inputs = {geometry: preprocess(mosaics if geometry.tiles else shrunk) for geometry, preprocess in steps.items()}
+        return torch.stack([member(inputs[member.preprocess.geometry]) for member in members])
 
-    def combine(self, votes: Tensor) -> Tensor:
-        weights = votes.new_tensor([member.weight for member in self.record.members])
-        return self.record.calibration.logs((votes * weights[:, None, None]).sum(0)).exp()
+    def combine(self, by_member: Tensor) -> Tensor:
+        weights = by_member.new_tensor([member.weight for member in self.record.members])
+        return self.record.calibration((by_member * weights[:, None, None]).sum(0))
 
 
 def load_ensemble(run: RunFolder) -> Ensemble:
     run.require_model()
-    return assemble(run.read_record(MODEL, EnsembleRecord), lambda one: run.read_tensors(weights_file(one)))
+    return assemble(run.read_record(MODEL, EnsembleRecord), lambda trial: run.read_tensors(weights_file(trial)))
 
 
 def assemble(record: EnsembleRecord, weights_of: Callable[[int], Mapping[str, Tensor]] | None = None) -> Ensemble:
     """Ready to predict. Without weights it is good only for timing."""
     with torch.random.fork_rng([]):
-        members = [Member(member) for member in record.members]
+        members = [Member(member, record.target) for member in record.members]
     for member, saved in zip(members, record.members, strict=True):
         if weights_of:
             member.network.load_state_dict(weights_of(saved.candidate))

@@ -1,76 +1,65 @@
-"""The ensemble's answers for its own training images, each from networks that never trained on it."""
+"""The ensemble's predictions for its own training images, each from the members that never trained on that image."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 
-from avidity.data.folds import Indices
 from avidity.data.training_set import DataRecord
-from avidity.ensemble.calibration import Calibration, Probabilities
+from avidity.engine import HeldOut
+from avidity.engine.history import read_held_out
 from avidity.ensemble.model import EnsembleRecord
 from avidity.errors import AvidityError
 from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder, held_out_file
+from avidity.task import Calibration, Indices, Mask, Predictions
 
 
 @dataclass(frozen=True)
 class OutOfFold:
     rows: Indices
     labels: Indices
-    probabilities: Probabilities
-
-    @property
-    def predicted(self) -> Indices:
-        return self.probabilities.argmax(1)
-
-    @property
-    def is_right(self) -> NDArray[np.bool_]:
-        return self.predicted == self.labels
+    predictions: Predictions
+    is_right: Mask
 
     def surest_mistakes(self, count: int) -> Indices:
-        """Places among `rows`."""
+        """Return the positions, among `rows`, of the most confident wrong predictions."""
         wrong = np.flatnonzero(~self.is_right)
-        return wrong[np.argsort(-self.probabilities[wrong].max(1), kind="stable")[:count]]
+        return wrong[np.argsort(-self.predictions[wrong].max(1), kind="stable")[:count]]
+
+
+def out_of_fold_average(members: Sequence[tuple[HeldOut, float]]) -> HeldOut:
+    """Return each image's weighted average over the members that held it out. Each member comes with its weight."""
+    rows = np.unique(np.concatenate([own.rows for own, _ in members]))
+    sums, weights = np.zeros((len(rows), members[0][0].predictions.shape[1])), np.zeros((len(rows), 1))
+    for own, weight in members:
+        sums[places := np.searchsorted(rows, own.rows)] += weight * own.predictions
+        weights[places] += weight
+    return HeldOut(rows, (sums / weights).astype(np.float32))
 
 
 def out_of_fold(run: RunFolder) -> OutOfFold | None:
-    record, labels = run.read_record(MODEL, EnsembleRecord), run.read_tensors(FOLDS)["labels"]
-    votes = torch.zeros(len(labels), len(record.classes))
-    for member in record.members:
-        file = held_out_file(member.speaker)
-        if len((saved := run.read_tensors(file) if run.has(file) else {}).get("rows", ())):
-            own = torch.stack([saved[view] for view in member.views if view in saved]).mean(0)
-            votes[saved["rows"]] += member.weight * Calibration(member.temperature).logs(own).exp()
-    if not len(rows := votes.sum(1).nonzero()[:, 0]):
+    """Return the saved model's out-of-fold predictions, or None if no member has held out any image."""
+    record, members = run.read_record(MODEL, EnsembleRecord), []
+    for member in (member for member in record.members if run.has(held_out_file(member.scored_trial))):
+        if len((own := read_held_out(run, member.scored_trial, member.views)).rows):
+            members.append((HeldOut(own.rows, Calibration(member.temperature).apply(own.predictions)), member.weight))
+    if not members:
         return None
-    probabilities = record.calibration.apply((votes[rows] / votes[rows].sum(1, keepdim=True)).numpy())
-    return OutOfFold(rows.numpy(), labels[rows].numpy(), probabilities)
-
-
-def image_names(run: RunFolder) -> list[str]:
-    if run.has(DATA):
-        return run.read_record(DATA, DataRecord).names
-    return [f"[{row}]" for row in range(len(run.read_tensors(FOLDS)["labels"]) if run.has(FOLDS) else 0)]
+    rows, averaged = out_of_fold_average(members)
+    labels, predictions = run.read_tensors(FOLDS)["labels"].numpy()[rows], record.calibration.apply(averaged)
+    return OutOfFold(rows, labels, predictions, record.target.is_right(predictions, labels))
 
 
 def out_of_fold_table(path: Path) -> list[dict[str, Any]]:
     run = RunFolder.open(path)
     run.require_model()
-    if not (answers := out_of_fold(run)):
+    if not (found := out_of_fold(run)):
         raise AvidityError(f"No member of {path} has predicted held-out images. Fit without a preset, and to the end.")
-    classes, names = run.read_record(MODEL, EnsembleRecord).classes, image_names(run)
+    target, names = run.read_record(MODEL, EnsembleRecord).target, run.read_record(DATA, DataRecord).names
     folds = run.read_tensors(FOLDS)["folds"].tolist()
     return [
-        {
-            "input": names[row],
-            "fold": folds[row],
-            "label": classes[label],
-            "predicted": classes[shares.argmax()],
-            "confidence": round(float(shares.max()), 6),
-            "label_probability": round(float(shares[label]), 6),
-        }
-        for row, label, shares in zip(answers.rows, answers.labels, answers.probabilities, strict=True)
+        {"input": names[row], "fold": folds[row]} | target.answer_beside_label(prediction, label)
+        for row, label, prediction in zip(found.rows, found.labels, found.predictions, strict=True)
     ]

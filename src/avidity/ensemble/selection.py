@@ -1,253 +1,221 @@
-"""Chooses members from held-out predictions, and estimates how accurate that choice will be."""
+"""Chooses the ensemble's members and weights from held-out predictions, and estimates how accurate that choice is."""
 
 import math
-from collections import defaultdict
 from collections.abc import Callable, Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
+from itertools import compress
 
 import numpy as np
-from numpy.typing import NDArray
 
-from avidity.data.folds import Indices, is_grouped
-from avidity.ensemble.calibration import Calibration, Numbers, Probabilities, standard_error
-from avidity.ensemble.estimate import Estimate, regression_corrections, shrunken
-from avidity.ensemble.objective import Objective
+from avidity.task.classification.estimate import shrunken
+from avidity.data.folds import is_grouped
+from avidity.engine import HeldOut
+from avidity.task import Calibration, Estimate, Indices, Mask, Numbers, Predictions, Target, standard_error
+from avidity.task.classification.estimate import regression_corrections
 
 _GREEDY_ROUNDS = 8
-_CROSS_FIT_PARTS, _ENOUGH_TO_CALIBRATE = 5, 300
-_ERRORS_TO_DROP, _ERRORS_TO_ADD = 3.0, 1.5
-_TRIFLE = 0.002
-"""A gap in loss that is worth about a fifth of a point of accuracy."""
-_MANY_ERRORS = 3.5
-"""For a whole fold's or family's candidates to lose their vote."""
+_SMALLEST_GAIN = 0.005
+"""The share of the loss by which one more vote must lower it."""
+_ERRORS_TO_ADD = 1.5
+"""The standard errors by which one more vote must lower the loss."""
+_ERRORS_TO_DROP = 3.0
+"""The standard errors by which a network must trail the best one of its fold, to start without a vote."""
+_ERRORS_TO_DROP_ALL = 3.5
+"""The standard errors by which a whole fold's or kind's networks must trail the best, to be left out."""
+_NEGLIGIBLE_GAP = 0.002
+"""A gap in loss that is never reason to drop a network. It is worth about a fifth of a point of accuracy."""
+_CROSS_FIT_PARTS = 5
+_ENOUGH_TO_CALIBRATE = 300
 
 
 @dataclass(frozen=True)
-class Ballot:
-    """One candidate's predictions for the images that it held out."""
+class Candidate:
+    """A trial that competes for the ensemble, with its held-out predictions."""
 
-    candidate: int
-    family: str
-    rows: Indices
-    """In ascending order."""
-    votes: Probabilities
-    may_vote: bool = True
+    id: int
+    kind: str
+    """Networks of one kind are about equally confident, so their predictions can be averaged as they are."""
+    held_out: HeldOut
+    may_be_chosen: bool = True
     """If not, it is there only so that the estimate covers its fold."""
 
 
 @dataclass(frozen=True)
-class Panel:
-    """Voters that held out the same images."""
+class Blend:
+    """A weighted average of networks of one kind, with its out-of-fold predictions for `rows`."""
 
-    candidates: tuple[int, ...]
-    predictions: Probabilities
-    """(candidates, images, classes)"""
-    labels: Indices
-
-    def on(self, images: NDArray[np.bool_]) -> "Panel":
-        return Panel(self.candidates, self.predictions[:, images], self.labels[images])
-
-    def vote(self, weights: NDArray[np.float64]) -> Probabilities:
-        return np.einsum("m,mnc->nc", (weights / weights.sum()).astype(np.float32), self.predictions)
-
-
-@dataclass(frozen=True)
-class Choice:
-    weights: dict[int, float]
-    """Of the chosen candidates. They sum to 1."""
-    calibration: Calibration
-    temperatures: dict[int, float] = field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Family:
     weights: dict[int, float]
     rows: Indices
-    votes: Probabilities
-    fair_votes: Probabilities
-    """Each by weights that were chosen without that image."""
+    predictions: Predictions
+    cross_fitted: Predictions
+    """The same predictions, but each by weights that were chosen without its image."""
     temperature: float = 1.0
     share: float = 1.0
+    """Its weight in the whole ensemble."""
 
-    def on(self, rows: Indices, *, fair: bool = False) -> Probabilities:
-        votes = (self.fair_votes if fair else self.votes)[np.isin(self.rows, rows)]
-        return Calibration(self.temperature).apply(votes)
-
-    def filled_in_from(self, other: "Family", *, fair: bool) -> Probabilities:
-        """For the other's rows. Where it has no votes of its own it agrees, and so neither gains nor loses."""
-        votes = other.on(other.rows, fair=fair)
-        votes[np.isin(other.rows, self.rows)] = self.on(other.rows, fair=fair)
-        return votes
+    def on(self, rows: Indices, *, cross_fitted: bool = False) -> Predictions:
+        own = (self.cross_fitted if cross_fitted else self.predictions)[np.isin(self.rows, rows)]
+        return Calibration(self.temperature).apply(own)
 
 
-@dataclass(frozen=True)
-class Verdict:
-    families: list[Family]
-    calibration: Calibration
+class Selector:
+    def __init__(self, target: Target, labels: Indices, groups: Indices) -> None:
+        """`labels` and `groups` are those of all images."""
+        self._target, self._labels, self._groups = target, labels, groups
+
+    def choose(self, candidates: Sequence[Candidate]) -> tuple[list[Blend], Calibration, Estimate]:
+        """Weigh the candidates within each kind, and then the kinds against each other."""
+        target, labels = self._target, self._labels
+        every = blends = [self._blend(own) for own in _grouped(candidates, lambda candidate: candidate.kind)]
+        if len(blends) > 1:
+            every = [
+                replace(b, temperature=target.calibrate(b.predictions, labels[b.rows]).temperature) for b in blends
+            ]
+            blends = [blend for blend in every if not any(self._outdoes(other, blend) for other in every)]
+        rows, stacked = _stacked(blends, cross_fitted=False)
+        counts = self.greedy_counts(stacked, labels[rows])
+        blends = [replace(b, share=float(n / counts.sum())) for b, n in zip(blends, counts, strict=True) if n]
+        # Where a blend's predictions were filled in, the average is less of a mixture than the delivered one will be.
+        shared = _in_all(blends, rows)
+        shared |= shared.sum() < _ENOUGH_TO_CALIBRATE
+        calibration = target.calibrate(average(stacked[:, shared], counts), labels[rows[shared]])
+        return blends, calibration, self._estimate(blends, every)
+
+    def greedy_counts(self, stacked: Predictions, labels: Indices) -> Numbers:
+        """Return each network's number of votes, by greedy selection with replacement (Caruana et al., 2004).
+
+        Every network that is not clearly worse than the best starts with a vote. Starting from none overfits a small
+        fold. `stacked` has the shape (networks, images, outputs).
+        """
+        picks = np.eye(len(stacked))
+        if len(picks) == 1 or not len(labels):
+            return picks.sum(0)
+        calibration = self._target.calibrate(average(stacked, picks.sum(0)), labels)
+
+        def losses(counts: Numbers) -> Numbers:
+            return self._target.losses(average(stacked, counts), labels, calibration)
+
+        alone = [losses(pick) for pick in picks]
+        best = min(alone, key=np.mean)
+        counts = np.array([float(not _is_clearly_positive(own - best, _ERRORS_TO_DROP)) for own in alone])
+        current = losses(counts)
+        for _ in range(_GREEDY_ROUNDS):
+            options = [losses(counts + pick) for pick in picks]
+            winner = int(np.argmin([option.mean() for option in options]))
+            gains = current - options[winner]
+            if gains.mean() <= max(_SMALLEST_GAIN * current.mean(), _ERRORS_TO_ADD * standard_error(gains)):
+                break
+            counts, current = counts + picks[winner], options[winner]
+        return counts
+
+    def cross_calibrated(self, predictions: Predictions, rows: Indices) -> Predictions:
+        """Return the predictions for those rows, each calibrated without its own group."""
+        if not self._target.calibration_can_change_answers:
+            return predictions
+        calibrated, target, labels = np.empty_like(predictions), self._target, self._labels[rows]
+        for part in cross_fit_parts(self._groups[rows]):
+            fitted = target.prior_calibration if part.all() else target.calibrate(predictions[~part], labels[~part])
+            calibrated[part] = fitted.apply(predictions[part])
+        return calibrated
+
+    def _cross_fitted(self, stacked: Predictions, rows: Indices) -> Predictions:
+        """Return the networks' weighted average for each image, with weights that were chosen without its group."""
+        averaged = np.empty_like(stacked[0])
+        for part in cross_fit_parts(self._groups[rows]):
+            averaged[part] = average(stacked[:, part], self.greedy_counts(stacked[:, ~part], self._labels[rows[~part]]))
+        return averaged
+
+    def _blend(self, candidates: Sequence[Candidate]) -> Blend:
+        """Weigh the networks of each fold. A fold's total weight is the number of its networks that are chosen."""
+        folds, chosen = [], []
+        for peers in _grouped(candidates, lambda candidate: candidate.held_out.rows.tobytes()):
+            rows, stacked = peers[0].held_out.rows, np.stack([peer.held_out.predictions for peer in peers])
+            counts = self.greedy_counts(stacked, self._labels[rows])
+            shares = (counts / counts.sum() * np.count_nonzero(counts)).tolist()
+            weights = {peer.id: share for peer, share in zip(peers, shares, strict=True) if share}
+            folds.append(Blend(weights, rows, average(stacked, counts), self._cross_fitted(stacked, rows)))
+            chosen += folds[-1:] * peers[0].may_be_chosen
+        # Without groups all folds are equally hard, so a clearly worse score is the networks' fault.
+        if len(chosen) > 1 and not is_grouped(self._groups):
+            losses = [self._target.losses(fold.predictions, self._labels[fold.rows]) for fold in chosen]
+            best = min(losses, key=np.mean)
+            margins = [_ERRORS_TO_DROP_ALL * math.hypot(standard_error(own), standard_error(best)) for own in losses]
+            is_kept = [
+                own.mean() - best.mean() <= max(m, _NEGLIGIBLE_GAP) for own, m in zip(losses, margins, strict=True)
+            ]
+            chosen = list(compress(chosen, is_kept))
+        # Every fold's predictions count towards the estimate, whether or not its networks are chosen.
+        rows, first = np.unique(np.concatenate([fold.rows for fold in folds]), return_index=True)
+        both = np.concatenate([np.stack([fold.predictions, fold.cross_fitted]) for fold in folds], 1)[:, first]
+        return Blend({number: weight for fold in chosen for number, weight in fold.weights.items()}, rows, *both)
+
+    def _outdoes(self, blend: Blend, other: Blend) -> bool:
+        if blend is other or not len(rows := np.intersect1d(blend.rows, other.rows)):
+            return False
+        own, others = (self._target.losses(each.on(rows), self._labels[rows]) for each in (blend, other))
+        return _is_clearly_positive(others - own, _ERRORS_TO_DROP_ALL)
+
+    def _estimate(self, chosen: Sequence[Blend], every: Sequence[Blend]) -> Estimate:
+        """Estimate the chosen blends' accuracy. No image is scored by weights or a calibration fitted on it."""
+        target, labels, groups = self._target, self._labels, self._groups
+
+        def predict(blends: Sequence[Blend]) -> HeldOut:
+            """Predict the rows that all of the blends have held out or, if there are none, the widest one's."""
+            rows, stacked = _stacked(blends, cross_fitted=True)
+            shared = _in_all(blends, rows)
+            shared |= not shared.any()
+            return HeldOut(
+                rows[shared], self.cross_calibrated(self._cross_fitted(stacked[:, shared], rows[shared]), rows[shared])
+            )
+
+        def estimate(rows: Indices, predictions: Predictions, corrections: Numbers | float = 0.0) -> Estimate:
+            is_most = 2 * len(rows) > len(labels)
+            return target.estimate(predictions, labels[rows], groups[rows], corrections, is_cross_validated=is_most)
+
+        few = predict(chosen)
+        if (most := max(len(blend.rows) for blend in every)) <= len(few.rows):
+            return estimate(*few)
+        # A frozen backbone is scored on far more images than the whole ensemble is, and shows how easy those few were.
+        wide_members = [blend for blend in chosen if len(blend.rows) == most]
+        wide = predict(wide_members or [max(every, key=lambda blend: len(blend.rows))])
+        both, in_wide, in_few = np.intersect1d(wide.rows, few.rows, return_indices=True)
+        if len(np.unique(groups[both])) < 2:
+            # One group cannot show how much the ensemble's lead over the backbone varies.
+            return estimate(*wide)
+        is_right = target.is_right(wide.predictions, labels[wide.rows])
+        corrections = regression_corrections(is_right, in_wide, target.is_right(few.predictions[in_few], labels[both]))
+        return estimate(*wide, shrunken(corrections, is_right, groups[wide.rows]) if wide_members else corrections)
 
 
-def choose(
-    ballots: Sequence[Ballot], labels: Indices, objective: Objective, groups: Indices | None = None
-) -> tuple[Verdict, Estimate]:
-    """Weighs the candidates within each family, and then the families. `labels` and `groups` are those of all rows."""
-    groups = np.arange(len(labels)) if groups is None else groups
-    everyone = families = [_family(own, labels, groups, objective) for own in _grouped(ballots, lambda one: one.family)]
-    if len(families) > 1:
-        everyone = [
-            replace(one, temperature=objective.calibrate(one.votes, labels[one.rows]).temperature) for one in families
-        ]
-        families = [one for one in everyone if not any(_outdoes(other, one, labels, objective) for other in everyone)]
-    widest = max(families, key=lambda one: len(one.rows))
-    panel = _panel_of(families, widest, labels, fair=False)
-    counts = greedy_counts(panel, objective)
-    families = [
-        replace(one, share=float(count / counts.sum())) for one, count in zip(families, counts, strict=True) if count
-    ]
-    # Where a family was filled in, the vote is less of a blend than the delivered one will be.
-    shared = np.all([np.isin(widest.rows, one.rows) for one in families], axis=0)
-    blend = panel.on(shared) if shared.sum() >= _ENOUGH_TO_CALIBRATE else panel
-    verdict = Verdict(families, objective.calibrate(blend.vote(counts), blend.labels))
-    return verdict, _estimate(families, everyone, labels, groups, objective)
+def average(stacked: Predictions, weights: Numbers) -> Predictions:
+    return np.einsum("m,mnc->nc", (weights / weights.sum()).astype(np.float32), stacked)
 
 
-def _estimate(
-    chosen: Sequence[Family], everyone: Sequence[Family], labels: Indices, groups: Indices, objective: Objective
-) -> Estimate:
-    """Of the chosen families' vote. No image is scored by weights or a calibration that were fitted on it."""
-
-    def predictions(families: Sequence[Family]) -> tuple[Indices, Indices]:
-        """For the rows that all of the families have held out, or else for the widest one's."""
-        widest = max(families, key=lambda one: len(one.rows))
-        shared = np.all([np.isin(widest.rows, one.rows) for one in families], axis=0)
-        shared |= not shared.any()
-        rows, panel = widest.rows[shared], _panel_of(families, widest, labels, fair=True).on(shared)
-        vote = cross_fitted_vote(panel, groups[rows], objective)
-        return rows, cross_calibrated(vote, labels[rows], groups[rows], objective).argmax(1)
-
-    def of(rows: Indices, predicted: Indices, corrections: Numbers | float = 0.0) -> Estimate:
-        is_most = 2 * len(rows) > len(labels)
-        return Estimate.of(predicted, labels[rows], groups[rows], corrections, is_cross_validated=is_most)
-
-    rows, predicted = predictions(chosen)
-    if (most := max(len(one.rows) for one in everyone)) <= len(rows):
-        return of(rows, predicted)
-    # A frozen trunk is scored on far more images than the whole vote is, and shows how easy those few were.
-    wide_members = [one for one in chosen if len(one.rows) == most]
-    wide_rows, wide_predicted = predictions(wide_members or [max(everyone, key=lambda one: len(one.rows))])
-    both, in_wide, in_few = np.intersect1d(wide_rows, rows, return_indices=True)
-    if len(np.unique(groups[both])) < 2:
-        # One group cannot show how much the vote's lead over the trunk varies.
-        return of(wide_rows, wide_predicted)
-    wide_is_right = wide_predicted == labels[wide_rows]
-    corrections = regression_corrections(wide_is_right, in_wide, predicted[in_few] == labels[both])
-    if wide_members:
-        corrections = shrunken(corrections, wide_is_right, groups[wide_rows])
-    return of(wide_rows, wide_predicted, corrections)
-
-
-def _panel_of(families: Sequence[Family], widest: Family, labels: Indices, *, fair: bool) -> Panel:
-    votes = np.stack([one.filled_in_from(widest, fair=fair) for one in families])
-    return Panel(tuple(range(len(families))), votes, labels[widest.rows])
-
-
-def _family(ballots: Sequence[Ballot], labels: Indices, groups: Indices, objective: Objective) -> Family:
-    """Each fold's panel shares the vote by its size. All folds' predictions are kept, whoever gets a vote."""
-    parts, voting = [], []
-    for peers in _grouped(ballots, lambda ballot: ballot.rows.tobytes()):
-        rows = peers[0].rows
-        panel = Panel(tuple(one.candidate for one in peers), np.stack([one.votes for one in peers]), labels[rows])
-        counts = greedy_counts(panel, objective)
-        shares = (counts / counts.sum() * np.count_nonzero(counts)).tolist()
-        weights = {candidate: share for candidate, share in zip(panel.candidates, shares, strict=True) if share}
-        parts.append(Family(weights, rows, panel.vote(counts), cross_fitted_vote(panel, groups[rows], objective)))
-        voting += parts[-1:] * peers[0].may_vote
-    # Without groups all folds are equally hard, so a clearly worse score is the networks' fault.
-    if len(voting) > 1 and not is_grouped(groups):
-        losses = [_losses(part.votes, labels[part.rows], objective) for part in voting]
-        best = min(losses, key=np.mean)
-        voting = [
-            part
-            for part, own in zip(voting, losses, strict=True)
-            if not _is_clear(own.mean() - best.mean(), _MANY_ERRORS * math.hypot(*map(standard_error, (own, best))))
-        ]
-    rows, first = np.unique(np.concatenate([part.rows for part in parts]), return_index=True)
-    votes, fair = (np.concatenate(own)[first] for own in zip(*((p.votes, p.fair_votes) for p in parts), strict=True))
-    return Family({one: weight for part in voting for one, weight in part.weights.items()}, rows, votes, fair)
-
-
-def _outdoes(one: Family, other: Family, labels: Indices, objective: Objective) -> bool:
-    if one is other or not len(rows := np.intersect1d(one.rows, other.rows)):
-        return False
-    lead = _losses(other.on(rows), labels[rows], objective) - _losses(one.on(rows), labels[rows], objective)
-    return _is_clear(lead.mean(), _MANY_ERRORS * standard_error(lead))
-
-
-def _is_clear(gap: float, noise: float) -> bool:
-    return bool(gap > max(noise, _TRIFLE))
-
-
-def _losses(votes: Probabilities, labels: Indices, objective: Objective) -> NDArray[np.float64]:
-    return objective.losses(votes, labels, objective.calibrate(votes, labels))
-
-
-def _grouped(ballots: Sequence[Ballot], key: Callable[[Ballot], Hashable]) -> list[list[Ballot]]:
-    groups = defaultdict(list)
-    for ballot in ballots:
-        groups[key(ballot)].append(ballot)
-    return list(groups.values())
-
-
-def greedy_counts(panel: Panel, objective: Objective) -> NDArray[np.float64]:
-    """Each candidate's votes, by greedy selection with replacement (Caruana et al., 2004).
-
-    Every candidate that is not clearly worse than the best starts with a vote. Starting from none overfits a
-    small fold.
-    """
-    picks = np.eye(len(panel.candidates))
-    if len(picks) == 1 or not len(panel.labels):
-        return picks.sum(0)
-    calibration = objective.calibrate(panel.vote(picks.sum(0)), panel.labels)
-
-    def loss(counts: NDArray[np.float64]) -> NDArray[np.float64]:
-        return objective.losses(panel.vote(counts), panel.labels, calibration)
-
-    alone = [loss(pick) for pick in picks]
-    best = min(alone, key=np.mean)
-    counts = np.array(
-        [float(not _is_clear((own - best).mean(), _ERRORS_TO_DROP * standard_error(own - best))) for own in alone]
-    )
-    current = loss(counts)
-    for _ in range(_GREEDY_ROUNDS):
-        trials = [loss(counts + pick) for pick in picks]
-        winner = int(np.argmin([trial.mean() for trial in trials]))
-        if (current - trials[winner]).mean() <= max(
-            0.005 * current.mean(), _ERRORS_TO_ADD * standard_error(current - trials[winner])
-        ):
-            break
-        counts, current = counts + picks[winner], trials[winner]
-    return counts
-
-
-def cross_fitted_vote(panel: Panel, groups: Indices, objective: Objective) -> Probabilities:
-    """Predicts each image with weights that were chosen without its group."""
-    votes = np.empty_like(panel.predictions[0])
-    for part in cross_fit_parts(groups):
-        votes[part] = panel.on(part).vote(greedy_counts(panel.on(~part), objective))
-    return votes
-
-
-def cross_calibrated(votes: Probabilities, labels: Indices, groups: Indices, objective: Objective) -> Probabilities:
-    """Gives each image the class offsets that were fitted without its group."""
-    if objective.has_even_classes:  # A temperature alone changes no answer.
-        return votes
-    calibrated = np.empty_like(votes)
-    for part in cross_fit_parts(groups):
-        calibration = objective.by_prior if part.all() else objective.calibrate(votes[~part], labels[~part])
-        calibrated[part] = calibration.apply(votes[part])
-    return calibrated
-
-
-def cross_fit_parts(groups: Indices) -> list[NDArray[np.bool_]]:
-    """A mask for each fifth of the groups."""
+def cross_fit_parts(groups: Indices) -> list[Mask]:
+    """Return a mask of the images for each fifth of the groups."""
     parts = np.unique(groups, return_inverse=True)[1] % _CROSS_FIT_PARTS
     return [parts == part for part in np.unique(parts)]
+
+
+def _stacked(blends: Sequence[Blend], *, cross_fitted: bool) -> tuple[Indices, Predictions]:
+    """Return the rows of the blend that has the most, and each blend's predictions for them.
+
+    Where a blend has no prediction it takes the widest one's, and so neither gains nor loses by that image.
+    """
+    widest = max(blends, key=lambda blend: len(blend.rows))
+    stacked = np.stack([widest.on(widest.rows, cross_fitted=cross_fitted)] * len(blends))
+    for predictions, blend in zip(stacked, blends, strict=True):
+        predictions[np.isin(widest.rows, blend.rows)] = blend.on(widest.rows, cross_fitted=cross_fitted)
+    return widest.rows, stacked
+
+
+def _in_all(blends: Sequence[Blend], rows: Indices) -> Mask:
+    return np.all([np.isin(rows, blend.rows) for blend in blends], axis=0)
+
+
+def _is_clearly_positive(gaps: Numbers, errors: float) -> bool:
+    return bool(gaps.mean() > max(errors * standard_error(gaps), _NEGLIGIBLE_GAP))
+
+
+def _grouped(candidates: Sequence[Candidate], key: Callable[[Candidate], Hashable]) -> list[list[Candidate]]:
+    return [[other for other in candidates if key(other) == value] for value in dict.fromkeys(map(key, candidates))]

@@ -7,9 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from avidity.data.images import Label
+from avidity.engine import Trial
 from avidity.ensemble.out_of_fold import OutOfFold
-from avidity.search.candidate import Candidate
+from avidity.task import Label
 from avidity.terminal import printable
 
 Figure = dict[str, Any]
@@ -20,24 +20,24 @@ _MEMBER, _OTHER, _LINE = "#c2410c", "#6b8bb0", "#c3cad3"
 _MOST_CLASSES, _MOST_NAMED, _LONGEST_NAME, _BINS = 100, 26, 14, 10
 
 
-def score_over_time(journal: Sequence[Candidate], members: set[int]) -> Figure:
+def score_over_time(journal: Sequence[Trial], members: set[int]) -> Figure:
     clock, times = 0.0, {}
-    for before, one in zip([None, *journal], journal, strict=False):
+    for before, trial in zip([None, *journal], journal, strict=False):
         # Several candidates may train at once, and some take no training at all.
-        by_budget = before and before.round == one.round and before.budget_left and one.budget_left is not None
-        clock += before.budget_left - one.budget_left if by_budget else one.seconds  # type: ignore[operator,union-attr]
-        times[one.id] = round(clock, 2)
-    scored = _scored(journal)
-    best = np.maximum.accumulate([one.score for one in scored]).tolist()
-    line = {"x": [times[one.id] for one in scored], "y": best, "line": {"shape": "hv", "color": _LINE}}
-    points = _points(scored, members, {one.id: (times[one.id], one.score) for one in scored})
+        by_budget = before and before.round == trial.round and before.budget_left and trial.budget_left is not None
+        clock += before.budget_left - trial.budget_left if by_budget else trial.seconds  # type: ignore[operator,union-attr]
+        times[trial.id] = round(clock, 2)
+    scored = with_scores(journal)
+    best = np.maximum.accumulate([trial.score for trial in scored]).tolist()
+    line = {"x": [times[trial.id] for trial in scored], "y": best, "line": {"shape": "hv", "color": _LINE}}
+    points = _points(scored, members, {trial.id: (times[trial.id], trial.score) for trial in scored})
     return _figure([line | {"mode": "lines", "name": "best so far"}, *points], {"title": "seconds"}, {"title": "score"})
 
 
-def family_tree(journal: Sequence[Candidate], members: set[int]) -> Figure:
+def family_tree(journal: Sequence[Trial], members: set[int]) -> Figure:
     children: dict[int | None, list[int]] = defaultdict(list)
-    for one in journal:
-        children[one.parent].append(one.id)
+    for trial in journal:
+        children[trial.parent].append(trial.id)
     places: dict[int, tuple[float, float]] = {}
     waiting, leaves = [(root, 0) for root in reversed(children[None])], 0
     while waiting:
@@ -46,9 +46,14 @@ def family_tree(journal: Sequence[Candidate], members: set[int]) -> Figure:
         waiting += [(child, depth + 1) for child in reversed(children[number])]
     corners = [
         corner
-        for one in journal
-        if one.parent is not None
-        for corner in (places[one.parent], (places[one.parent][0], places[one.id][1]), places[one.id], (None, None))
+        for trial in journal
+        if trial.parent is not None
+        for corner in (
+            places[trial.parent],
+            (places[trial.parent][0], places[trial.id][1]),
+            places[trial.id],
+            (None, None),
+        )
     ]
     edges = {"x": [x for x, _ in corners], "y": [y for _, y in corners], "mode": "lines", "hoverinfo": "skip"}
     traces = [edges | {"line": {"color": _LINE, "width": 1}, "showlegend": False}, *_points(journal, members, places)]
@@ -58,8 +63,10 @@ def family_tree(journal: Sequence[Candidate], members: set[int]) -> Figure:
     )
 
 
-def accuracy_against_size(journal: Sequence[Candidate], members: set[int]) -> Figure:
-    points = _points(scored := _scored(journal), members, {one.id: (one.parameters, one.accuracy) for one in scored})
+def accuracy_against_size(journal: Sequence[Trial], members: set[int]) -> Figure:
+    points = _points(
+        scored := with_scores(journal), members, {trial.id: (trial.parameters, trial.accuracy) for trial in scored}
+    )
     return _figure(points, {"title": "parameters", "type": "log"}, {"title": "held-out accuracy", "tickformat": ".1%"})
 
 
@@ -76,8 +83,8 @@ def confusion_matrix(answers: OutOfFold, classes: Sequence[Label]) -> Figure:
     """Of very many classes, those with the most mistakes."""
     mistakes = np.bincount(answers.labels[~answers.is_right], minlength=len(classes))
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
-    counts = (answers.labels[:, None] == shown).T.astype(np.float32) @ (answers.predicted[:, None] == shown)
-    names = [_text(classes[one]) for one in shown]
+    counts = (answers.labels[:, None] == shown).T.astype(np.float32) @ (answers.predictions.argmax(1)[:, None] == shown)
+    names = [_text(classes[label]) for label in shown]
     hover = [
         [f"{a} as {b}: {n:.0f}" for b, n in zip(names, row, strict=True)] for a, row in zip(names, counts, strict=True)
     ]
@@ -86,16 +93,16 @@ def confusion_matrix(answers: OutOfFold, classes: Sequence[Label]) -> Figure:
     heatmap |= {"colorscale": [[0, "#ffffff"], [1, "#1e4e8c"]], "zmin": 0, "zmax": 1, "showscale": False}
     if len(shown) <= MOST_COUNTED:
         heatmap |= {"text": counts.astype(int).tolist(), "texttemplate": "%{text}"}
-    ticks = {"tickvals": list(range(len(shown))), "ticktext": [_text(classes[one], _LONGEST_NAME) for one in shown]}
+    ticks = {"tickvals": list(range(len(shown))), "ticktext": [_text(classes[at], _LONGEST_NAME) for at in shown]}
     axis = ticks | {"showticklabels": len(shown) <= _MOST_NAMED, "showgrid": False, "ticks": ""}
     down = axis | {"title": "label", "autorange": "reversed"}
     return _figure([heatmap], axis | {"title": "answer"}, down, min(260 + 14 * len(shown), 560))
 
 
 def calibration(answers: OutOfFold) -> Figure:
-    confidence = answers.probabilities.max(1)
+    confidence = answers.predictions.max(1)
     bins = np.minimum((confidence * _BINS).astype(int), _BINS - 1)
-    groups = [bins == one for one in np.unique(bins)]
+    groups = [bins == number for number in np.unique(bins)]
     points: Figure = {
         "x": [float(confidence[group].mean()) for group in groups],
         "y": [float(answers.is_right[group].mean()) for group in groups],
@@ -108,16 +115,16 @@ def calibration(answers: OutOfFold) -> Figure:
     return _figure(traces, share | {"title": "confidence"}, share | {"title": "share that is right"})
 
 
-def _scored(journal: Sequence[Candidate]) -> list[Candidate]:
-    return [one for one in journal if one.is_sound and one.scored_images]
+def with_scores(journal: Sequence[Trial]) -> list[Trial]:
+    return [trial for trial in journal if not trial.failure and trial.scored_images]
 
 
-def _points(journal: Sequence[Candidate], members: set[int], places: dict[int, tuple[float, float]]) -> list[Figure]:
+def _points(journal: Sequence[Trial], members: set[int], places: dict[int, tuple[float, float]]) -> list[Figure]:
     traces = []
     for name, colour, size in (("candidate", _OTHER, 7 if len(journal) < 200 else 4), ("member", _MEMBER, 10)):
-        own = [one for one in journal if (one.id in members) == (name == "member")]
-        text = [f"{one.id}: {one.origin}" + f", {one.accuracy:.1%}" * bool(one.scored_images) for one in own]
-        at = {"x": [places[one.id][0] for one in own], "y": [places[one.id][1] for one in own]}
+        own = [trial for trial in journal if (trial.id in members) == (name == "member")]
+        text = [f"{trial.id}: {trial.origin}" + f", {trial.accuracy:.1%}" * bool(trial.scored_images) for trial in own]
+        at = {"x": [places[trial.id][0] for trial in own], "y": [places[trial.id][1] for trial in own]}
         marker = {"color": colour, "size": size}
         traces.append(at | {"text": text, "hoverinfo": "text", "mode": "markers", "name": name, "marker": marker})
     return traces

@@ -2,28 +2,25 @@
 
 from collections.abc import Sequence
 
+from avidity.engine import Trial
+from avidity.engine.history import weight_ancestry
+from avidity.models.trunk.genome import Transfer
 from avidity.runs.summary import Summary
-from avidity.search.candidate import Candidate
-from avidity.spaces.transfer import Transfer
 
 _FEW_EPOCHS, _MANY_EPOCHS, _NEARLY_PERFECT = 30, 120, 0.995
 
 
-def outlook(summary: Summary, journal: Sequence[Candidate], weights: dict[int, float]) -> tuple[str, str]:
+def outlook(summary: Summary, journal: Sequence[Trial], weights: dict[int, float]) -> tuple[str, str]:
     """A short answer, and the reason."""
     if (summary.expected_accuracy or 0) >= _NEARLY_PERFECT:
         return "Unlikely", "It makes next to no mistakes on the held-out images."
-    leader = journal[max(weights, key=lambda one: (weights[one], one))]
+    leader = journal[max(weights, key=lambda member: (weights[member], member))]
     if isinstance(leader.architecture, Transfer):
         side = leader.architecture.side
         if side < 196:
             return "Probably", f"The leading pretrained network sees {side} pixels; more time buys a larger view."
         return "A little", "A pretrained network leads, at a high resolution. More images would do more."
-    seen, one = leader.images_seen, leader
-    while one.inherited and one.parent is not None:
-        one = journal[one.parent]
-        seen += one.images_seen
-    epochs = seen / summary.images
+    epochs = sum(trial.images_seen for trial in weight_ancestry(journal, leader)) / summary.images
     reason = f"The leading member has seen each image about {epochs:.{0 if epochs >= 2 else 1}f} times."
     if summary.at_chance and epochs >= _FEW_EPOCHS:
         return "Unlikely", f"{reason} Check the labels."

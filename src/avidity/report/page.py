@@ -7,21 +7,19 @@ from typing import Any
 
 import jinja2
 from plotly.offline import get_plotlyjs
-from pydantic import TypeAdapter
 
 from avidity.data.training_set import DataRecord
-from avidity.ensemble.calibration import expected_calibration_error
+from avidity.engine.history import read_journal
 from avidity.ensemble.model import EnsembleRecord, MemberRecord
-from avidity.ensemble.out_of_fold import OutOfFold, image_names, out_of_fold
-from avidity.nets.build import cost_of, passes_of
+from avidity.ensemble.out_of_fold import OutOfFold, out_of_fold
+from avidity.models import cost_of
+from avidity.models.chain.architecture import Chain
 from avidity.report import charts
 from avidity.report.outlook import outlook
 from avidity.report.thumbnails import MISTAKES, SAMPLES, as_url, read_thumbnails
 from avidity.runs.folder import DATA, FOLDS, MODEL, REPORT, SUMMARY, RunFolder
 from avidity.runs.summary import Summary
-from avidity.search.candidate import Candidate
-from avidity.search.journal import layers_of, resolution_of
-from avidity.spaces.chain import Chain
+from avidity.task.classification.metrics import expected_calibration_error
 from avidity.terminal import printable
 
 _MOST_CONFUSIONS = 10
@@ -40,29 +38,28 @@ def _contents(run: RunFolder) -> dict[str, Any]:
     # The model first: in a run that is going on, the journal then has all of its members.
     summary = run.read_record(SUMMARY, Summary) if run.has(SUMMARY) else None
     model = run.read_record(MODEL, EnsembleRecord) if run.has(MODEL) else None
-    data = run.read_record(DATA, DataRecord) if run.has(DATA) else None
-    journal = TypeAdapter(list[Candidate]).validate_python(run.journal())
+    data, journal = run.read_record(DATA, DataRecord), read_journal(run)
     labels = run.read_tensors(FOLDS)["labels"].tolist() if run.has(FOLDS) else []
-    classes = model.classes if model else data.classes if data else ()
-    members = {one.candidate: one for one in (model.members if model else ())}
-    weights = {number: one.weight for number, one in members.items() if number >= 0}
-    witnesses = {number: journal[one.speaker] for number, one in members.items() if number >= 0}
-    speakers = {one.id for one in witnesses.values()} | set(weights)
-    answers, thumbnails, names = out_of_fold(run) if model else None, read_thumbnails(run), image_names(run)
+    classes, names = model.classes if model else data.classes, data.names
+    members = {member.candidate: member for member in (model.members if model else ())}
+    weights = {number: member.weight for number, member in members.items() if number >= 0}
+    scored = {number: journal[members[number].scored_trial] for number in weights}
+    highlighted = {trial.id for trial in scored.values()} | set(weights)
+    answers, thumbnails = out_of_fold(run) if model else None, read_thumbnails(run)
 
     figures = {}
     if journal:
         figures["tree"] = charts.family_tree(journal, set(weights))
-    if best := max((one.accuracy for one in journal if one.is_sound and one.scored_images), default=None):
-        figures["time"] = charts.score_over_time(journal, speakers)
-        figures["size"] = charts.accuracy_against_size(journal, speakers)
+    if best := max((trial.accuracy for trial in charts.with_scores(journal)), default=None):
+        figures["time"] = charts.score_over_time(journal, highlighted)
+        figures["size"] = charts.accuracy_against_size(journal, highlighted)
     if answers:
-        accuracies = {number: one.accuracy for number, one in witnesses.items() if one.scored_images}
+        accuracies = {number: trial.accuracy for number, trial in scored.items() if trial.scored_images}
         figures["members"] = charts.members_against_ensemble(accuracies, float(answers.is_right.mean()))
         figures["confusion"] = charts.confusion_matrix(answers, classes)
         figures["calibration"] = charts.calibration(answers)
 
-    leader = max(members.values(), key=lambda one: one.weight, default=None)
+    leader = max(members.values(), key=lambda member: member.weight, default=None)
     seen = leader.architecture.input if leader else journal[-1].architecture.input if journal else None
     size = (seen.height, seen.width) if seen and not seen.tiles else None
     samples = list(thumbnails.items())[:SAMPLES]
@@ -78,38 +75,27 @@ def _contents(run: RunFolder) -> dict[str, Any]:
         "figures": figures,
         "drawings": _drawings(list(members.values())),
         "answers": answers and _mistakes(answers, classes, names, thumbnails),
-        "skipped": data.skipped if data else [],
-        "copies": data.copies if data else 0,
-        "conflicts": [
-            [(names[row], classes[labels[row]]) for row in rows]
-            for rows in (data.conflicts if data and classes else [])
-        ],
-        "notes": [note for note in (data.notes if data else []) if not note.startswith(("Left out", "Identical"))],
+        "skipped": data.skipped,
+        "copies": data.copies,
+        "conflicts": [[(names[row], classes[labels[row]]) for row in rows] for rows in data.conflicts if classes],
+        "notes": [note for note in data.notes if not note.startswith(("Left out", "Identical"))],
     }
 
 
 def _drawings(members: list[MemberRecord]) -> list[dict[str, Any]]:
     """One for each distinct architecture. A box is as tall as its feature map, where that is known."""
     drawings = []
-    for architecture in dict.fromkeys(one.architecture for one in members):
-        own = [one for one in members if one.architecture == architecture]
-        layers = layers_of(TypeAdapter(type(architecture)).dump_python(architecture))
+    for architecture in dict.fromkeys(member.architecture for member in members):
+        own, layers = [member for member in members if member.architecture == architecture], architecture.describe()
         shapes = architecture.shapes()[1:] if isinstance(architecture, Chain) else [None] * len(layers)
-        drawings.append(
-            {
-                "members": own,
-                "input": resolution_of(vars(architecture.input)),
-                "layers": list(zip(layers, shapes, strict=True)),
-                "cost": cost_of(architecture),
-                "passes": passes_of(architecture),
-            }
-        )
+        drawing = {"members": own, "input": str(architecture.input), "layers": list(zip(layers, shapes, strict=True))}
+        drawings.append(drawing | {"cost": cost_of(architecture), "passes": architecture.passes})
     return drawings
 
 
 def _mistakes(answers: OutOfFold, classes: Any, names: list[str], thumbnails: dict[int, Any]) -> dict[str, Any]:
-    wrong, confidence = ~answers.is_right, answers.probabilities.max(1)
-    pairs = Counter(zip(answers.labels[wrong].tolist(), answers.predicted[wrong].tolist(), strict=True))
+    wrong, confidence, predicted = ~answers.is_right, answers.predictions.max(1), answers.predictions.argmax(1)
+    pairs = Counter(zip(answers.labels[wrong].tolist(), predicted[wrong].tolist(), strict=True))
     listed = _MOST_CONFUSIONS if len(classes) > charts.MOST_COUNTED else 0
     folder = os.path.commonprefix(names).rpartition(os.sep)[0]  # noqa: RUF071 - they need not be paths
     mistakes = [
@@ -117,7 +103,7 @@ def _mistakes(answers: OutOfFold, classes: Any, names: list[str], thumbnails: di
             "url": as_url(thumbnails[row]) if (row := int(answers.rows[place])) in thumbnails else None,
             "name": names[row].removeprefix(folder + os.sep),
             "label": classes[answers.labels[place]],
-            "answer": classes[answers.predicted[place]],
+            "answer": classes[predicted[place]],
             "confidence": float(confidence[place]),
         }
         for place in answers.surest_mistakes(MISTAKES)

@@ -9,12 +9,10 @@ import torch
 from PIL import Image
 from torch import Tensor
 
-from avidity.data.folds import stratified_order
 from avidity.data.images import as_tensor
-from avidity.data.resize import resize
 from avidity.data.training_set import TrainingSet
 from avidity.runs.folder import THUMBNAILS, RunFolder
-from avidity.spaces.shapes import Shape
+from avidity.task import resize
 
 SAMPLES, MISTAKES = 12, 24
 _SIDE = 96
@@ -22,10 +20,10 @@ _SIDE = 96
 
 def save_thumbnails(run: RunFolder, data: TrainingSet, mistakes: Sequence[int] = ()) -> None:
     """A sample of the classes first, and then those rows."""
-    rows = np.r_[stratified_order(data.labels, np.arange(len(data.labels)))[:SAMPLES], mistakes].astype(np.int64)
+    rows = np.r_[data.stratified(np.arange(len(data.labels)))[:SAMPLES], mistakes].astype(np.int64)
     canvas = data.store.format.canvas
-    shape = Shape(canvas.bands, canvas.height, canvas.width).shrunk_to(_SIDE)
-    images = resize(as_tensor(data.store.pixels[rows][..., : 3 if canvas.bands > 2 else 1]), shape.height, shape.width)
+    shown = as_tensor(data.store.pixels[rows][..., : 3 if canvas.bands > 2 else 1])
+    images = canvas.geometry.shrunk_to(_SIDE).resized(shown)
     if canvas.dtype != "uint8" or data.store.format.peak < 64:
         low, high = np.percentile(images.numpy(), [0.5, 99.5])
         images = (images - float(low)) * (255 / (float(high - low) or 1))

@@ -18,7 +18,7 @@ from safetensors import SafetensorError
 from torch import Tensor
 
 from avidity.errors import AvidityError
-from avidity.runs.migrations import FORMAT, upgraded
+from avidity.runs.migrations import FORMAT, check_without_checksum, missing_data_record, upgraded_record, upgraded_trial
 
 _MANIFEST, _JOURNAL, _LOCK = "run.json", "journal.jsonl", ".lock"
 MODEL, SUMMARY, SEARCH_STATE, DATA = "model.json", "summary.json", "search.json", "data.json"
@@ -115,7 +115,7 @@ class RunFolder:
         return (self.path / name).is_file()
 
     def manifest(self) -> dict[str, Any]:
-        return upgraded(self.read_record(_MANIFEST, dict[str, Any]))
+        return self.read_record(_MANIFEST, dict[str, Any])
 
     def members(self) -> list[int]:
         """The candidates in the model, if there is one."""
@@ -127,7 +127,10 @@ class RunFolder:
 
     def read_record(self, name: str, kind: type[Record]) -> Record:
         with self._reading(name) as path:
-            return TypeAdapter(kind).validate_python(json.loads(path.read_bytes()))
+            is_missing = name == DATA and not self.has(DATA)
+            images = len(self.read_tensors(FOLDS)["labels"]) if is_missing and self.has(FOLDS) else 0
+            record = missing_data_record(images) if is_missing else json.loads(path.read_bytes())
+            return TypeAdapter(kind).validate_python(upgraded_record(name, TypeAdapter(dict).validate_python(record)))
 
     def write_tensors(self, name: str, tensors: Mapping[str, Tensor]) -> None:
         self.write(name, _encode_tensors(tensors))
@@ -140,7 +143,7 @@ class RunFolder:
         (self.path / name).unlink(missing_ok=True)
 
     def keep_weights_of(self, living: Collection[int]) -> None:
-        for path in set(self.path.glob("weights/*.safetensors")) - {self.path / weights_file(one) for one in living}:
+        for path in set(self.path.glob("weights/*.safetensors")) - {self.path / weights_file(kept) for kept in living}:
             path.unlink()
 
     def append_to_journal(self, record: Any) -> None:
@@ -149,7 +152,7 @@ class RunFolder:
 
     def journal(self) -> list[dict[str, Any]]:
         with self._reading(_JOURNAL):
-            return [json.loads(line) for line in self._journal_lines()]
+            return [upgraded_trial(json.loads(line)) for line in self._journal_lines()]
 
     def cut_journal(self, count: int | None = None) -> None:
         """To its first lines, or to all that are whole."""
@@ -211,10 +214,7 @@ def _decode_tensors(content: bytes) -> dict[str, Tensor]:
     # The library gives metadata only for a path, and by now that may lead to a newer file.
     header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")])
     if (expected := (header.get("__metadata__") or {}).get(_CHECKSUM)) is None:
-        # Format 1 has no checksums. Neither weights nor probabilities are ever all zero.
-        floats = [tensor for tensor in tensors.values() if tensor.is_floating_point() and tensor.numel()]
-        if floats and not any(tensor.any() for tensor in floats):
-            raise ValueError("all its values are zero")
+        check_without_checksum(tensors)
     elif expected != _checksum(tensors):
         raise ValueError("its checksum does not match")
     return tensors

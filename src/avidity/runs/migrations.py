@@ -1,14 +1,68 @@
-"""Brings the manifest of a run folder from an earlier format to the present one, as it is read."""
+"""Upgrades the files of an older run folder as they are read. No other module knows about older formats.
 
+Each step leaves a file of the present format as it is, because a resumed run holds files of both formats.
+"""
+
+import zlib
 from typing import Any
+
+from torch import Tensor
 
 FORMAT = 2
 
+_RENAMED_IN_PLAN = {"turn": "cycle", "turns": "cycles", "lineage_turns": "lineage_cycles"}
+_NEW_IN_SUMMARY = dict.fromkeys(("expected_balanced_accuracy", "held_out_accuracy", "held_out_groups", "latency_ms"))
 
-def upgraded(manifest: dict[str, Any]) -> dict[str, Any]:
-    """A manifest of the present format, or of an unknown one, is returned as it is."""
-    if manifest.get("format") != 1:
-        return manifest
+
+def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
+    """Return a JSON file of the run folder, given its name, in the present format."""
+    if name == "summary.json":
+        return _NEW_IN_SUMMARY | {"at_chance": False, "skipped_images": 0} | record
+    if name == "data.json":
+        return {"classes": [], "copies": 0} | record
+    if name != "run.json" or record.get("format") != 1:
+        return record
     # The run's networks were trained on stretched, unscreened images, and its folds were cut without these groups.
-    data = manifest["settings"]["data"] | {"resize": "stretch", "check_values": False, "auto_group": False}
-    return manifest | {"format": 2, "settings": manifest["settings"] | {"data": data}}
+    data = record["settings"]["data"] | {"resize": "stretch", "check_values": False, "auto_group": False}
+    settings = {"si_enas": {}, "metric": "accuracy", "pretrained": True, "backbones": []} | record["settings"]
+    plan = {_RENAMED_IN_PLAN.get(key, key): value for key, value in record["plan"].items()}
+    # A run without a round cannot be replayed. Its plan is made invalid, so that the rest is planned afresh.
+    plan = plan if "round" in record else {"settings": plan.get("settings")}
+    return (
+        {"round": {}, "data_digest": None} | record | {"format": 2, "settings": settings | {"data": data}, "plan": plan}
+    )
+
+
+def missing_data_record(images: int) -> dict[str, Any]:
+    """Return a data.json for a run of that many images that was saved without one."""
+    names = [f"[{row}]" for row in range(images)]
+    return {"names": names} | {key: [] for key in ("skipped", "conflicts", "notes", "checksums", "groups")}
+
+
+def upgraded_trial(line: dict[str, Any]) -> dict[str, Any]:
+    """Return a line of the journal with the `role` that format 1 implied by its other fields."""
+    if "role" in line:
+        return line
+    is_in_lineage = line.get("lineage") is not None
+    if line["origin"] == "probe":
+        role = "probe"
+    elif line["recipe"].get("span", (0, 1))[1] < 1:
+        role = "interim"
+    elif is_in_lineage and line["fold"] is None:
+        role = "refit"
+    else:
+        role = "member" if is_in_lineage or line["origin"] == "final" else "search"
+    return {"role": role, "failure": "diverged" if line["diverged"] else None} | line
+
+
+def check_without_checksum(tensors: dict[str, Tensor]) -> None:
+    """Raise ValueError if a tensor file of format 1, which has no checksum, is plainly damaged."""
+    # Neither weights nor probabilities are ever all zero.
+    floats = [tensor for tensor in tensors.values() if tensor.is_floating_point() and tensor.numel()]
+    if floats and not any(tensor.any() for tensor in floats):
+        raise ValueError("all its values are zero")
+
+
+def design_checksums(design: str) -> list[int]:
+    """Return the checksums by which a checkpoint may name a network with this repr. The present format's is first."""
+    return [zlib.crc32(text.encode()) for text in (design, design.replace("Geometry(", "Shape("))]

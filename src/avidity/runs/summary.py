@@ -8,17 +8,17 @@ class Summary:
     run: str
     expected_accuracy: float | None
     expected_accuracy_interval: tuple[float, float] | None
-    expected_balanced_accuracy: float | None = None
-    at_chance: bool = False
-    held_out_accuracy: float | None = None
+    expected_balanced_accuracy: float | None
+    at_chance: bool
+    held_out_accuracy: float | None
     held_out_images: int
-    held_out_groups: int | None = None
+    held_out_groups: int | None
     images: int
-    skipped_images: int = 0
+    skipped_images: int
     classes: tuple[int | str, ...]
     members: int
     parameters: int
-    latency_ms: float | None = None
+    latency_ms: float | None
     candidates: int
     generations: int
     search_stopped_by: str | None

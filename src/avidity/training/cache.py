@@ -1,15 +1,16 @@
 """The device's copies of the store, one for each resolution in use."""
 
-import time
+import math
 
 import torch
 from torch import Tensor
 
+from avidity.budget import Clock
 from avidity.data.images import CHUNK_ELEMENTS, as_tensor
 from avidity.data.scratch import Spool
 from avidity.data.store import ImageStore
-from avidity.nets.preprocess import Preprocess
-from avidity.spaces.shapes import Shape
+from avidity.models import Preprocess
+from avidity.task import Geometry
 from avidity.training.device import Hardware
 
 _BYTES_PER_ELEMENT = 2
@@ -18,31 +19,31 @@ _BYTES_PER_ELEMENT = 2
 class ImageCache:
     def __init__(self, store: ImageStore, hardware: Hardware) -> None:
         self._store, self._device, self._capacity = store, hardware.device, hardware.memory // 3
-        self._copies: dict[Shape, Tensor] = {}
+        self._copies: dict[Geometry, Tensor] = {}
 
-    def can_hold(self, shape: Shape) -> bool:
-        return self._bytes(shape) <= self._capacity
+    def can_hold(self, geometry: Geometry) -> bool:
+        return self._bytes(geometry) <= self._capacity
 
-    def at(self, shape: Shape) -> Tensor:
+    def at(self, geometry: Geometry) -> Tensor:
         """All images, resized and normalised, as float16 of (count, [tiles,] bands, height, width).
 
         On a CPU, a copy that is too large for memory is a mapped file.
         """
-        copy = self._copies.pop(shape, None)
-        while self._copies and sum(map(self._bytes, [shape, *self._copies])) > self._capacity:
+        copy = self._copies.pop(geometry, None)
+        while self._copies and sum(map(self._bytes, [geometry, *self._copies])) > self._capacity:
             del self._copies[next(iter(self._copies))]
-        self._copies[shape] = self.prepare(shape) if copy is None else copy
-        return self._copies[shape]
+        self._copies[geometry] = self.prepare(geometry) if copy is None else copy
+        return self._copies[geometry]
 
-    def prepare(self, shape: Shape, count: int | None = None) -> Tensor:
+    def prepare(self, geometry: Geometry, count: int | None = None) -> Tensor:
         """The first `count` images as `at` gives them, but not kept."""
-        pixels = (self._store.mosaics if shape.tiles else self._store.pixels)[:count]
+        pixels = (self._store.mosaics if geometry.tiles else self._store.pixels)[:count]
         size = max(1, CHUNK_ELEMENTS // pixels[0].size)
-        preprocess = Preprocess(shape, self._store.format.mean, self._store.format.std).to(self._device)
-        whole = len(pixels), *[shape.tiles] * bool(shape.tiles), shape.channels, shape.height, shape.width
+        preprocess = Preprocess(geometry, self._store.format.mean, self._store.format.std).to(self._device)
+        whole = len(pixels), *geometry.axes
         chunks = (preprocess(as_tensor(pixels[at : at + size]).to(self._device)) for at in range(0, len(pixels), size))
-        if count is None and self._device.type == "cpu" and not self.can_hold(shape):
-            spool = Spool(self._bytes(shape))
+        if count is None and self._device.type == "cpu" and not self.can_hold(geometry):
+            spool = Spool(self._bytes(geometry))
             for chunk in chunks:
                 spool.add(chunk.half().numpy().tobytes())
             return torch.from_numpy(spool.as_array(whole, "float16"))
@@ -51,14 +52,14 @@ class ImageCache:
             place.copy_(chunk)
         return copy
 
-    def seconds_to_fill(self) -> float:
+    def seconds_to_fill(self, clock: Clock) -> float:
         """About how long a copy takes to make, from timing a small part of a small one."""
         canvas, count = self._store.format.canvas, len(self._store.pixels)
-        shape, sample = Shape(canvas.bands, canvas.height, canvas.width).shrunk_to(32), min(canvas.chunk_size, count)
-        self.prepare(shape, 1)  # A device's first use is slow.
-        started = time.monotonic()
-        self.prepare(shape, sample)
-        return (time.monotonic() - started) * count / sample
+        geometry, sample = canvas.geometry.shrunk_to(32), min(canvas.chunk_size, count)
+        self.prepare(geometry, 1)  # A device's first use is slow.
+        started = clock()
+        self.prepare(geometry, sample)
+        return (clock() - started) * count / sample
 
-    def _bytes(self, shape: Shape) -> int:
-        return len(self._store.pixels) * max(shape.tiles, 1) * shape.elements * _BYTES_PER_ELEMENT
+    def _bytes(self, geometry: Geometry) -> int:
+        return len(self._store.pixels) * math.prod(geometry.axes) * _BYTES_PER_ELEMENT

@@ -13,6 +13,15 @@ import torch
 from torch import Tensor
 
 from avidity.errors import AvidityError
+from avidity.models import Cost, layout_on
+
+TOO_LARGE = "The networks do not fit in this device's memory. Lower the batch size, width or resolution."
+
+_BYTES_PER_PARAMETER = 20
+"""For the weight, its gradient, the optimiser's state and a checkpoint's copy."""
+_COPIES_OF_ACTIVATIONS = 3
+_MEMORY_FOR_A_NETWORK = 0.6
+"""The share of the device's memory that training one network may need."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +42,11 @@ class Hardware:
             total = min(total, int(Path("/sys/fs/cgroup/memory.max").read_text()))
         return min(total, self.ceiling)
 
+    def has_room_for(self, cost: Cost, batch_size: int) -> bool:
+        """Checked in advance, because a system that overcommits memory kills the process instead of raising an error."""
+        activations = _COPIES_OF_ACTIVATIONS * self.dtype.itemsize * cost.activations * batch_size
+        return _BYTES_PER_PARAMETER * cost.parameters + activations <= _MEMORY_FOR_A_NETWORK * self.memory
+
     def random_state(self) -> Tensor:
         if self.device.type == "cpu":
             return torch.get_rng_state()
@@ -47,6 +61,10 @@ class Hardware:
     def autocast(self) -> torch.autocast:
         # A CUDA graph cannot capture casts that are cached from outside it.
         return torch.autocast(self.device.type, torch.bfloat16, self.dtype == torch.bfloat16, cache_enabled=False)
+
+    def as_input(self, batch: Tensor) -> Tensor:
+        """Return the batch in the precision and the memory layout that this device trains in."""
+        return batch.to(self.dtype, memory_format=layout_on(self.device))
 
     def wait(self) -> None:
         """Returns when the device has done all that it was given."""

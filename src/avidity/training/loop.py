@@ -1,14 +1,14 @@
 """The one training loop."""
 
 import math
-import time
 from collections.abc import Callable, Iterator, Mapping
 from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from avidity.training.budget import Allowance
+from avidity.budget import Allowance, Clock
+from avidity.models import Network
 from avidity.training.device import Hardware
 from avidity.training.snapshots import Snapshot, nest, unnest
 from avidity.training.step import TrainingStep
@@ -20,7 +20,8 @@ _STEPS_BETWEEN_WAITS = 8
 class Checkpoints(Protocol):
     """Where one spell of training saves its state, so that it can go on exactly where it was."""
 
-    def last(self) -> Snapshot | None: ...
+    def begin(self, network: Network) -> Snapshot | None:
+        """Called with the network that is about to train. Returns the state to resume from, if there is one."""
 
     def is_due(self) -> bool: ...
 
@@ -44,14 +45,15 @@ def train(
     step: TrainingStep,
     rows: Tensor,
     allowance: Allowance,
+    clock: Clock,
     stop_after_epoch: Callable[[], bool] | None = None,
     checkpoints: Checkpoints | None = None,
 ) -> int:
     """Trains on `rows` of the images, annealing over the allowance. Returns the steps taken, at least one."""
-    started = last = time.monotonic()
+    started = last = clock()
     recipe, hardware, batches = step.recipe, step.hardware, Batches(rows, step.recipe.batch_size)
     taken, done, fastest = 0, 0.0, math.inf
-    if checkpoints and (saved := checkpoints.last()):
+    if checkpoints and (saved := checkpoints.begin(step.network)):
         taken, done = _restore(saved, step, batches, hardware)
     done_before = done
     while done < 1:
@@ -59,19 +61,16 @@ def train(
         taken += 1
         if taken % _STEPS_BETWEEN_WAITS == 0:
             hardware.wait()
-        now = time.monotonic()
+        now = clock()
         fastest, last = min(fastest, now - last), now
-        if allowance.unit == "steps":
-            done = taken / allowance.amount
-        else:
-            # The first step is slow, and says nothing of the pace.
-            seconds = max(allowance.amount - allowance.kept_back * fastest * (step.taken > 1), allowance.amount / 2)
-            done = done_before + (1 - done_before) * (now - started) / max(seconds, 1e-9)
+        # The first step is slow, and says nothing about the pace of the others.
+        done = allowance.progress(taken, now - started, fastest * (step.taken > 1), done_before)
         if stop_after_epoch and (done >= 1 or taken % steps_per_epoch(len(rows), recipe.batch_size) == 0):
             if stop_after_epoch():
                 break
             step.network.train()
-        if checkpoints and done < 1 and checkpoints.is_due():
+        # A checkpoint would not hold the best epoch's weights, which early stopping needs.
+        if checkpoints and not stop_after_epoch and done < 1 and checkpoints.is_due():
             checkpoints.save(_snapshot(taken, done, step, batches, hardware))
     hardware.wait()
     return taken

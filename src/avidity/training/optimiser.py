@@ -26,6 +26,8 @@ class Optimiser:
         self._recipe, self._dtype = recipe, hardware.dtype
         self._names: dict[Tensor, str] = {weight: name for name, weight in network.named_parameters()}
         self._weights = [weight for weight in self._names if weight.requires_grad]
+        convolutions = (layer for layer in network.modules() if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d))
+        self._filters = {layer.weight for layer in convolutions}
         self.state: dict[str, Tensor] = {}
         """By the weight's name and the quantity. What is missing starts at zero."""
 
@@ -39,8 +41,8 @@ class Optimiser:
         gradients = list(zip(weights, torch.autograd.grad(loss, weights, materialize_grads=True), strict=True))
         match self._recipe.optimiser:
             case "muon":
-                _update(self._muon, [pair for pair in gradients if pair[0].ndim == 4], rate_factor)
-                _update(self._adam, [pair for pair in gradients if pair[0].ndim != 4], rate_factor)
+                _update(self._muon, [pair for pair in gradients if pair[0] in self._filters], rate_factor)
+                _update(self._adam, [pair for pair in gradients if pair[0] not in self._filters], rate_factor)
             case "adam":
                 _update(self._adam, gradients, rate_factor)
             case "sgd":
@@ -107,17 +109,17 @@ class Optimiser:
 
 
 def _as_matrix(filters: Tensor) -> Tensor:
-    """One row a filter, which for channels-last filters is a view. Other tensors stay as they are."""
-    return filters.permute(0, 2, 3, 1).flatten(1) if filters.ndim == 4 else filters
+    """Return filters with one row each, which for channels-last ones is a view. Vectors and matrices stay as they are."""
+    return (filters.movedim(1, -1).flatten(1) if filters.ndim > 2 else filters).contiguous()
 
 
 def _update(rule: Callable[[Gradients, Matrices, Tensor], None], gradients: Gradients, rate_factor: Tensor) -> None:
     matrices = [_as_matrix(weight) for weight, _ in gradients]
-    rule(gradients, (matrices, [_as_matrix(gradient).contiguous() for _, gradient in gradients]), rate_factor)
+    rule(gradients, (matrices, [_as_matrix(gradient) for _, gradient in gradients]), rate_factor)
     for (weight, _), matrix in zip(gradients, matrices, strict=True):
-        # In MPS's layout the matrix is a copy. Its columns keep their order, so a checkpoint suits every device.
-        if weight.ndim == 4 and not weight.is_contiguous(memory_format=torch.channels_last):
-            weight.copy_(matrix.view(len(weight), *weight.shape[2:], -1).permute(0, 3, 1, 2))
+        # In other layouts, such as MPS's, the matrix is a copy. Its columns keep their order, so checkpoints stay valid.
+        if matrix.data_ptr() != weight.data_ptr():
+            weight.copy_(matrix.view(weight.movedim(1, -1).shape).movedim(-1, 1))
 
 
 def _orthogonalise(matrices: Tensor, dtype: torch.dtype) -> Tensor:

@@ -1,6 +1,9 @@
 """The stopping rule of ImmuNES's two search loops and of its partial training."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
+
+from torch import Tensor, nn
 
 
 @dataclass(frozen=True)
@@ -20,3 +23,31 @@ class Patience:
     @property
     def is_over(self) -> bool:
         return self.stalls >= self.limit
+
+
+class EarlyStopping:
+    """Called after each epoch. It keeps the most accurate weights so far, and returns whether to stop."""
+
+    def __init__(
+        self,
+        network: nn.Module,
+        patience: Patience,
+        predict: Callable[[], Tensor],
+        is_right: Callable[[Tensor], Tensor],
+    ) -> None:
+        self._network, self._patience, self._predict, self._is_right = network, patience, predict, is_right
+        self._best_accuracy = -1.0
+
+    def __call__(self) -> bool:
+        predictions = self._predict()
+        accuracy = float((self._is_right(predictions) & predictions.isfinite().all(1)).float().mean())
+        if accuracy > self._best_accuracy:
+            self._best_accuracy, self._best_predictions = accuracy, predictions
+            self._best_weights = {name: tensor.clone() for name, tensor in self._network.state_dict().items()}
+        self._patience = self._patience.after(accuracy)
+        return self._patience.is_over
+
+    def restore_best(self) -> Tensor:
+        """Put the best epoch's weights back, and return its predictions."""
+        self._network.load_state_dict(self._best_weights)
+        return self._best_predictions

@@ -4,7 +4,7 @@ import math
 from dataclasses import dataclass, field
 from typing import Literal
 
-from avidity.spaces.augmentation import Augmentation
+from avidity.task import Augmentation
 
 _WARM_UP = 0.05
 
@@ -34,7 +34,7 @@ class Recipe:
     span: tuple[float, float] = (0.0, 1.0)
     """The part of the schedule to go through."""
     calm_below: float = 0.0
-    """The share of the peak rates under which augmentation loses its vigour. Over 0.1, so does the warm-up's."""
+    """The share of the peak rates under which augmentation loses its strength_factor. Over 0.1, so does the warm-up's."""
 
     def rate_factor(self, done: float) -> float:
         """The share of the peak rates to use when `done` of the training, from 0 to 1, is over."""

@@ -5,15 +5,16 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor, nn
 
-from avidity.nets.cells import NodeStore
-from avidity.nets.layout import layout_on, to_device
-from avidity.spaces.cells import Stack
-from avidity.spaces.wiring import Layer, Wiring, wire_one
+from avidity.models import to_device
+from avidity.models.cells.genome import Stack
+from avidity.models.cells.network import NodeStore
+from avidity.models.cells.wiring import Layer, wire, wire_one
+from avidity.task import Target
 from avidity.training.device import Hardware
 from avidity.training.optimiser import Optimiser
 from avidity.training.recipe import Recipe
 from avidity.training.snapshots import Snapshot, nest, unnest
-from avidity.training.step import batch_loss
+from avidity.training.trainer import Trainer
 
 
 class SampledStore:
@@ -26,11 +27,13 @@ class SampledStore:
             nn.init.kaiming_normal_(self.nodes.get_parameter("layers.head.classifier.weight"))
         self.optimiser = Optimiser(self.nodes, recipe, hardware)
 
-    def train(self, stack: Stack, images: Tensor, labels: Tensor, rate_factor: float) -> None:
+    def train(self, stack: Stack, images: Tensor, labels: Tensor, target: Target, rate_factor: float) -> None:
         if not self.nodes.training:
             self.nodes.train()
-        wiring = wire_one(stack)
-        loss = batch_loss(lambda batch: self.nodes(wiring, batch)[0], images, labels, self._recipe, self._hardware)
+        wiring, batch = wire_one(stack), stack.input.augment(images.float(), self._recipe.augmentation)
+        with self._hardware.autocast():
+            outputs = self.nodes(wiring, self._hardware.as_input(batch))[0].float()
+        loss = target.loss(outputs, labels, self._recipe.label_smoothing).mean()
         self.optimiser.descend(loss, loss.new_tensor(rate_factor), self.nodes.weights_in(wiring))
 
     def snapshot(self) -> Snapshot:
@@ -47,10 +50,17 @@ class SampledStore:
 
 
 @torch.inference_mode()
-def predict_together(nodes: NodeStore, wiring: Wiring, images: Tensor, hardware: Hardware) -> Tensor:
-    """Probabilities of (networks, images, classes). Each normalises by its own statistics of these images."""
-    if nodes.training:
-        nodes.eval()
+def predict_together(
+    trainer: Trainer, nodes: NodeStore, request: tuple[Sequence[Stack], Sequence[Tensor]]
+) -> list[Tensor]:
+    """Return predictions of shape (networks, images, outputs) for each batch of rows, on the CPU.
+
+    Each network normalises by its own statistics of the batch. Layers that networks share are computed once.
+    """
+    (stacks, batches), hardware = request, trainer.hardware
+    wiring, images = wire(stacks), trainer.images.at(stacks[0].input)
+    if nodes.training or next(nodes.parameters()).device != images.device:
+        to_device(nodes.eval(), hardware.device)
     with hardware.autocast():
-        logits = nodes(wiring, images.to(hardware.dtype, memory_format=layout_on(hardware.device)))
-    return torch.stack(logits).float().softmax(2)
+        outputs = (torch.stack(nodes(wiring, hardware.as_input(images[rows]))) for rows in batches)
+        return [trainer.data.target.link(batch).cpu() for batch in outputs]

@@ -1,18 +1,15 @@
 """One training step, which never waits for the device and which CUDA replays as a graph."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 
 import torch
-import torch.nn.functional as F
-from torch import Tensor, nn
+from torch import Tensor
 
-from avidity.data.resize import resize
-from avidity.nets.build import Network
-from avidity.nets.layout import layout_on, to_device
-from avidity.nets.transfer import TransferNetwork
-from avidity.nets.views import vote
-from avidity.training.augment import augment, mix
+from avidity.models import Network, to_device
+from avidity.task import Target
+from avidity.task.augment import mix
 from avidity.training.device import Hardware
 from avidity.training.optimiser import Optimiser
 from avidity.training.recipe import Recipe
@@ -25,14 +22,15 @@ _TEACHERS_SHARE = 0.7
 class TrainingStep:
     def __init__(
         self,
-        network: nn.Module,
+        network: Network,
         images: Tensor,
         labels: Tensor,
+        target: Target,
         recipe: Recipe,
         hardware: Hardware,
         teachers: Sequence[Network] = (),
     ) -> None:
-        self._teachers = teachers
+        self._target, self._teachers = target, teachers
         self.network = to_device(network, hardware.device).train()
         self._images, self._labels, self.recipe, self.hardware = images, labels, recipe, hardware
         self.optimiser = Optimiser(network, recipe, hardware)
@@ -40,8 +38,7 @@ class TrainingStep:
         self._rows = torch.zeros(recipe.batch_size, dtype=torch.long, device=hardware.device)
         self._rate_factor = torch.zeros((), device=hardware.device)
         self._graph: torch.cuda.CUDAGraph | None = None
-        # Nothing says that a timm model's step can be captured.
-        self._captures, self.taken = hardware.device.type == "cuda" and not isinstance(network, TransferNetwork), 0
+        self._captures, self.taken = hardware.device.type == "cuda" and network.can_be_captured, 0
 
     def __call__(self, rows: Tensor, rate_factor: float) -> None:
         self._rows.copy_(rows)
@@ -58,39 +55,24 @@ class TrainingStep:
         self.taken += 1
 
     def _compute(self) -> None:
-        images, labels = draw_images(self._images, self._rows), self._labels[self._rows]
-        vigour = (self._rate_factor >= self.recipe.calm_below).float()
-        loss = batch_loss(self.network, images, labels, self.recipe, self.hardware, self._teachers, vigour)
+        geometry, recipe = self.network.architecture.input, self.recipe
+        strength_factor = (self._rate_factor >= recipe.calm_below).float()
+        batch = geometry.augment(geometry.draw(self._images, self._rows).float(), recipe.augmentation, strength_factor)
+        batch, own_shares = mix(batch, recipe.augmentation.mixing, strength_factor)
+        with self.hardware.autocast():
+            outputs = self.network(self.hardware.as_input(batch)).float()
+        labels, losses = self._labels[self._rows], partial(self._target.loss, outputs, smoothing=recipe.label_smoothing)
+        loss = (
+            losses(labels) if own_shares is None else losses(labels.roll(1)).lerp(losses(labels), own_shares)
+        ).mean()
+        if self._teachers:
+            taught = torch.stack([self._ask(teacher, batch) for teacher in self._teachers]).mean(0)
+            loss = loss.lerp(self._target.distillation_loss(outputs, taught), _TEACHERS_SHARE)
         self.optimiser.descend(loss, self._rate_factor)
 
-
-def draw_images(images: Tensor, rows: Tensor) -> Tensor:
-    """Of images in tiles, one tile each."""
-    if images.ndim == 5:
-        images, rows = images.flatten(0, 1), rows * images.shape[1] + torch.randint_like(rows, images.shape[1])
-    return images.index_select(0, rows)
-
-
-def batch_loss(
-    network: Callable[[Tensor], Tensor],
-    images: Tensor,
-    labels: Tensor,
-    recipe: Recipe,
-    hardware: Hardware,
-    teachers: Sequence[Network] = (),
-    vigour: Tensor | float = 1.0,
-) -> Tensor:
-    batch = augment(images.float(), recipe.augmentation, vigour)
-    batch, own_shares = mix(batch, recipe.augmentation.mixing, vigour)
-    with hardware.autocast():
-        logits = network(batch.to(hardware.dtype, memory_format=layout_on(hardware.device))).float()
-    losses = partial(F.cross_entropy, logits, label_smoothing=recipe.label_smoothing, reduction="none")
-    loss = (losses(labels) if own_shares is None else losses(labels.roll(1)).lerp(losses(labels), own_shares)).mean()
-    if not teachers:
-        return loss
-    # They answer for the very same augmented images (Beyer et al., 2022): the plain ones they know by heart.
-    with torch.no_grad(), hardware.autocast():
-        seen = (resize(batch, one.architecture.input.height, one.architecture.input.width) for one in teachers)
-        votes = [vote(one, own.to(hardware.dtype), ["plain"]) for one, own in zip(teachers, seen, strict=True)]
-    # A student with poses has more outputs, of which the classes come first.
-    return loss.lerp(F.cross_entropy(logits[:, : votes[0].shape[1]], torch.stack(votes).mean(0)), _TEACHERS_SHARE)
+    @torch.no_grad()
+    def _ask(self, teacher: Network, batch: Tensor) -> Tensor:
+        """Teachers predict the same augmented batch (Beyer et al., 2022), since they have memorised the plain images."""
+        geometry = replace(teacher.architecture.input, tiles=0)
+        with self.hardware.autocast():
+            return teacher.predict(geometry.resized(batch).to(self.hardware.dtype), ["plain"], self._target, geometry)

@@ -6,8 +6,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avidity.data.copies.neighbours import nearest
-from avidity.data.folds import Indices
 from avidity.data.groups import connected, in_groups
+from avidity.task import Indices
 
 _LEVELS, _NEIGHBOURS = 8, 6
 _LEAST_CONFIRMED, _LEAST_OVER_CHANCE = 0.2, 3

@@ -10,8 +10,8 @@ from torch import Tensor
 from avidity.data.copies.alignment import likeness
 from avidity.data.copies.keypoints import PATCHES, Keypoints
 from avidity.data.copies.neighbours import nearest
-from avidity.data.folds import Indices
 from avidity.data.groups import connected
+from avidity.task import Indices
 
 _NEIGHBOURS, _PROPOSALS = 2, 2
 """For each patch, and for each image in one pass."""

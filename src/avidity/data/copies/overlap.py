@@ -12,13 +12,12 @@ import torch
 
 from avidity.data.copies.search import find_near_copies
 from avidity.data.copies.thumbnails import SIDE, SMALLEST_SIDE, grey_of
-from avidity.data.folds import Indices
-from avidity.data.images import Canvas, Label, LabelledImages, Pixels
-from avidity.data.resize import resize
+from avidity.data.images import Canvas, LabelledImages, Pixels
 from avidity.data.sources import open_source
 from avidity.data.training_set import DataRecord, number_labels
 from avidity.errors import AvidityError
 from avidity.settings import DataSettings
+from avidity.task import Indices, Label, resize
 
 _ALWAYS_READ = 20_000
 _MOST_READ_FOR_AN_IMAGE = 20

@@ -12,9 +12,9 @@ import torch
 from avidity.data.copies.bursts import with_bursts
 from avidity.data.copies.matching import Matcher
 from avidity.data.copies.thumbnails import SMALLEST_SIDE, shrunken, thumbnails_of
-from avidity.data.folds import Indices
 from avidity.data.groups import in_groups, joined
 from avidity.data.images import Pixels
+from avidity.task import Indices
 
 _BLOCK = 2500
 """Classes are searched together up to this many images."""

@@ -6,9 +6,8 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avidity.data.folds import Indices
 from avidity.data.images import CHUNK_ELEMENTS, Pixels, with_bands
-from avidity.data.resize import resize
+from avidity.task import Indices, resize
 
 SIDE = 32
 SMALLEST_SIDE = 16

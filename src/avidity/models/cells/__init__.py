@@ -1,0 +1,1 @@
+"""The family that SI-ENAS searches: five blocks, made from three kinds of cell."""

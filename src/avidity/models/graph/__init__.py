@@ -1,0 +1,1 @@
+"""The family that ImmuNES searches: a line of operations with skip connections."""

@@ -1,1 +1,0 @@
-"""Pretrained trunks in the default strategy: which to try, their heads, and fine-tuning."""

@@ -1,1 +1,0 @@
-"""Frozen genomes that save as JSON, and their operators. No tensors."""

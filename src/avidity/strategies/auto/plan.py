@@ -1,0 +1,199 @@
+"""Turns a budget into a plan: how large the networks are, how many there are, and whether to search.
+
+The rules look only at the number and size of the images, and at what the budget can pay for.
+"""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+from random import Random
+
+import numpy as np
+
+from avidity.errors import AvidityError
+from avidity.models import Genome
+from avidity.models.chain.genome import ChainGenome, Design, decode
+from avidity.models.chain.operators import founder, with_recipe
+from avidity.models.trunk.genome import TrunkGenome
+from avidity.settings import AugmentationSettings, Settings, TrainingSettings
+from avidity.strategies.auto.harms import known_flips, open_distortions
+from avidity.strategies.auto.recipes import founding_recipes
+from avidity.strategies.auto.tuning import Tuning
+from avidity.strategies.base import Problem
+from avidity.strategies.pretrained.evaluator.backbones import BUILT_IN_BACKBONES, BackboneSizes, sizes_of
+from avidity.strategies.sizing import SizeOption, batch_size_for, images_needed, largest_worthwhile, muon_rate_for
+from avidity.task import VIEWS, Augmentation
+from avidity.training.recipe import Recipe
+
+_TYPICAL_AUGMENTATION = Augmentation("mirror", shift=0.1)
+"""The augmentation with which steps are timed."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """What `auto` has decided for one round. Amounts and prices are in the budget's unit."""
+
+    founders: tuple[ChainGenome, ...]
+    """The genomes that lineages start from, in turn."""
+    work: int
+    """The first founder's work. Other networks must have about as much."""
+    step_price: float
+    epochs: float
+    """How many epochs of the founder the whole budget would buy, on one worker."""
+    batch_size: int
+    learning_rates: tuple[float, float]
+    """Muon's rates without rotation labels, and with them."""
+    probe_steps: int
+    """The length of the first trial, which shows which augmentation keeps the label. 0 skips it."""
+    cycle: float
+    """The amount that one cycle gets."""
+    cycles: int
+    """The number of cycles for each worker."""
+    lineage_cycles: int
+    refit_share: float
+    """The share of a lineage's cycles that train on all images."""
+    ends_on_all_images: bool
+    """Whether there is only one cycle, so that its last part must train on all images."""
+    delivers_one: bool
+    """Whether the ensemble can have only one member."""
+    searches: bool
+    tiled_founder: ChainGenome | None
+    tile_price: float
+    """The price of reading the images again, to cut their tiles."""
+    trunks: tuple[BackboneSizes, ...]
+    """The pretrained backbones to try."""
+
+    def recipe(self, design: Design) -> Recipe:
+        rate = self.learning_rates[design.architecture.poses > 1]
+        return Recipe(self.batch_size, design.augmentation, design.label_smoothing, rate, **Tuning.optimiser)
+
+
+def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> Plan:
+    """Genomes that are `given` take the place of the founder, and of the backbones to choose from."""
+    data, task, budget, limits, workers = (
+        problem.data,
+        problem.data.task,
+        problem.budget,
+        problem.limits,
+        problem.costs.workers,
+    )
+    starts, search, rng = (
+        [genome for genome in given if isinstance(genome, ChainGenome)],
+        settings.search,
+        Random(settings.seed),
+    )
+    backbones, images = _backbones(problem, settings, given), len(data.split(0).training)
+    if settings.augmentation.turn and not task.image.is_square:
+        raise AvidityError("augmentation.turn needs square images, and these are not. Use mirror and upend instead.")
+    size, price = _choose_size(
+        problem, starts[:1] or [founder(size, task, rng) for size in Tuning.sizes], settings.training, bool(starts)
+    )
+    is_alone = settings.ensemble.max_members == 1 or not limits.allow(size.architecture, copies=2)
+    may_tile = task.tiles is not None and not starts
+    tile_price = budget.price(seconds=data.store.seconds_to_read_mosaics) if may_tile else 0.0
+
+    total = max(budget.for_one_worker(workers), price)
+    epoch_price = price * images / size.batch_size
+    epochs, must_search = total / epoch_price, bool(search.share) or not search.final_training or search.keep_searching
+    fewest_cycles = max(math.ceil(max(len(starts), data.folds_to_score) / workers), Tuning.lineage_cycles * must_search)
+    cycles = max(_cycles_for(total, price, epoch_price, images), fewest_cycles)
+    searches = must_search or (cycles >= Tuning.lineage_cycles and search.share is None and not starts)
+    probe = _probe_amount(total, price, cycles, epochs, settings.augmentation, needs_rival=bool(backbones) or may_tile)
+    # A member that holds out a validation part trains on the whole of the training part anyway.
+    refits = search.final_training and data.may_train_on_all
+
+    # Flips that suited another task's images may change this one's labels, so they are always found afresh.
+    lifetime = epochs / cycles * (2 if search.inherit and cycles > 1 else 1)
+    recipes = [{}] if starts else founding_recipes(epochs, total / price, lifetime, images)
+    rate = float(np.interp(epochs / cycles, *Tuning.rate_by_epochs)) * muon_rate_for(images)
+    founders = [
+        with_recipe(genome, rng, symmetry="none", **recipe) for genome in starts or [size.value] for recipe in recipes
+    ]
+    first = decode(founders[0], task).architecture
+    may_rotate = settings.augmentation.poses is not False and size.batch_size >= first.poses
+    if len(recipes) > 1 and not (may_rotate and limits.allow(first, VIEWS["mirror"])):
+        del founders[0], recipes[0]
+    elif starts:
+        # Without its flips the genome may now express rotation labels, which cost more.
+        limits.require(first, "The first network")
+    tiled, asked_rate = _tiled_founder(problem, size.work, rng) if may_tile else None, settings.training.learning_rate
+    for_a_generation = math.ceil((1 + search.children) / (1 - Tuning.refit_share))
+    lineage_cycles = max(Tuning.lineage_cycles, for_a_generation, cycles if is_alone else 0)
+    return Plan(
+        founders=tuple(founders),
+        work=size.work,
+        step_price=price,
+        epochs=epochs,
+        batch_size=size.batch_size,
+        learning_rates=(asked_rate or rate, asked_rate or Tuning.rate_with_rotations * rate),
+        probe_steps=int(probe / price),
+        cycle=max(total - probe, price) / cycles,
+        cycles=cycles,
+        lineage_cycles=max(cycles * workers // len(starts), 1) if starts and not searches else lineage_cycles,
+        refit_share=(1 - search.share if search.share else Tuning.refit_share) * refits,
+        ends_on_all_images=refits and cycles * workers == 1 and Tuning.tail[0] * total >= Tuning.tail[1] * price,
+        delivers_one=is_alone,
+        searches=searches,
+        tiled_founder=tiled and with_recipe(tiled, rng, symmetry="none", **recipes[0] | {"poses": False}),
+        tile_price=tile_price,
+        trunks=backbones,
+    )
+
+
+def _choose_size(
+    problem: Problem, genomes: Sequence[ChainGenome], training: TrainingSettings, are_given: bool
+) -> tuple[SizeOption[ChainGenome], float]:
+    """Return the founder to use, and the price of one of its steps."""
+    images, options = len(problem.data.labels), []
+    for genome in genomes:
+        needed = images_needed((architecture := decode(genome, problem.data.task).architecture).cost().work)
+        batch_size, plenty = training.batch_size or batch_size_for(needed, images), Tuning.plenty_of_epochs * images
+        options.append(SizeOption(genome, architecture, batch_size, min(needed, (needed * plenty) ** 0.5)))
+    problem.limits.require(options[0].architecture, "The first network" if are_given else "The smallest network")
+    size, price = largest_worthwhile(problem, options, _TYPICAL_AUGMENTATION, Tuning.gap_to_time)
+    for views in VIEWS.values():
+        # The limits remember these timings, which are made now while no worker is using the cores.
+        problem.limits.allow(size.architecture, views[: len(VIEWS[problem.data.task.image.largest_symmetry])])
+    return size, price
+
+
+def _cycles_for(total: float, step_price: float, epoch_price: float, images: int) -> int:
+    epochs, power = Tuning.cycle_epochs
+    cycles = round(total / max(epochs * (images / 1000) ** power * epoch_price, Tuning.cycle_steps * step_price))
+    return max(min(cycles, Tuning.ample_cycles * max(round((cycles / 4 / Tuning.ample_cycles) ** 0.5), 1)), 1)
+
+
+def _probe_amount(
+    total: float, step_price: float, cycles: int, epochs: float, said: AugmentationSettings, *, needs_rival: bool
+) -> float:
+    """Return what the probe may spend. Backbones and tiles need it as a rival to be measured against."""
+    (share, largest_share), (fewest_steps, fewest_epochs) = Tuning.probe_share, Tuning.least_for_probe
+    amount = max(min(share * total, total / cycles / 2), fewest_steps * step_price)
+    if needs_rival:
+        return max(min(amount, largest_share * total), step_price)
+    is_all_known = len(known_flips(said)) == len(VIEWS["dihedral"]) and not open_distortions(said)
+    return 0 if is_all_known or epochs < fewest_epochs or amount > largest_share * total else amount
+
+
+def _backbones(problem: Problem, settings: Settings, given: Sequence[Genome]) -> tuple[BackboneSizes, ...]:
+    """The user's own backbones come first, so that they are tried even where time is short."""
+    own, image = tuple(map(sizes_of, settings.backbones)), problem.data.task.image
+    built_in = [sizes for sizes in BUILT_IN_BACKBONES if all(sizes[0].backbone != mine[0].backbone for mine in own)]
+    if given:
+        names = {genome.backbone for genome in given if isinstance(genome, TrunkGenome)}
+        if names and not settings.uses_trunks:
+            raise AvidityError("These genomes start from pretrained networks. Leave out --no-pretrained.")
+        known = [sizes for sizes in (*own, *built_in) if names & {size.backbone for size in sizes}]
+        unknown = sorted(names - {size.backbone for sizes in known for size in sizes})
+        return tuple(dict.fromkeys([*own, *known, *map(sizes_of, unknown)]))
+    side, seconds, steps = Tuning.least_for_backbones
+    can_pay = min(image.height, image.width) >= side and problem.budget.left() >= problem.budget.price(steps, seconds)
+    return (*own, *built_in) if settings.uses_trunks and can_pay else own
+
+
+def _tiled_founder(problem: Problem, work: int, rng: Random) -> ChainGenome | None:
+    """Return the founder on tiles whose work is nearest to `work`, if it fits."""
+    genomes = [founder(size, problem.data.task, rng, source="tiles") for size in Tuning.sizes]
+    options = [(genome, decode(genome, problem.data.task).architecture) for genome in genomes]
+    genome, architecture = min(options, key=lambda option: abs(math.log(option[1].cost().work / work)))
+    return genome if problem.costs.can_hold_images(architecture.input) and problem.limits.allow(architecture) else None

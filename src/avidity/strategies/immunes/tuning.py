@@ -1,0 +1,31 @@
+"""The tuned numbers by which ImmuNES is scaled to a budget. The paper's own numbers are settings."""
+
+
+class Tuning:
+    search_share = 0.4
+    """The share of the budget that goes to the search, unless search.share is set."""
+    member_epochs = 8
+    """Final training has as many members as can get about this many epochs each."""
+    most_work = 5_000_000_000
+    """The most work that a network may have where there is no budget. It bounds the memory."""
+    work_range = 3
+    """With a budget, a network may have this many times the work of a typical one."""
+    stem_widths = (16, 24, 32, 48, 64)
+    """The widths to choose from, up to the one that was asked for."""
+    resolution = 32
+    """The highest resolution that is used with a budget."""
+    width_caution = 5
+    """A width needs this many times the usual training. Short trials pick nearly linear networks, which gain little."""
+    trial_batch = 64
+    """The batch size of a short trial, and that at which steps are timed."""
+    trial_overhead = 1.4
+    """A trial's whole cost, with setting up and scoring, relative to that of its steps."""
+    trial_rate = 0.15
+    """Muon's learning rate in a trial. It is high so that a new layer can catch up with the inherited ones."""
+    trial_sizes = ((12, 40), (120, 160))
+    """A growing budget buys 12 trials, then 40 steps for each, then 120 trials, then 160 steps, then a population."""
+    typical_search = 5, 3
+    """The growth phases of a typical search, and the generations in each. The paper's best networks grew five layers."""
+    smallest_population = 3
+    smallest_subsets = 5000, 1000
+    """The fewest images that a trial trains on, and is scored on, where there are that many."""

@@ -1,0 +1,110 @@
+"""What the two papers' strategies do alike: splits, augmentation, final training, and saying what was scaled."""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import replace
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator
+
+from avidity.budget import Allowance, Budget
+from avidity.data.training_set import Split, TrainingSet
+from avidity.engine import Engine, Proposal, Trial
+from avidity.ensemble.delivery import seconds_to_close, without_failures
+from avidity.errors import AvidityError
+from avidity.models import Architecture, cost_of
+from avidity.progress import Observer
+from avidity.strategies.base import Problem
+from avidity.strategies.sizing import batch_size_for
+from avidity.task import Augmentation, Geometry, Symmetry
+from avidity.training.loop import steps_per_epoch
+
+Changes = dict[str, tuple[Any, Any]]
+"""For each setting that was scaled to the budget, the value that was asked for and the one that is used."""
+Amount = Annotated[float, BeforeValidator(lambda value: math.inf if value is None else value)]
+"""A quantity in the budget's unit. It may be infinite, which JSON stores as null."""
+
+_PAPER_SIDES = (28, 32)
+
+
+def final_split(data: TrainingSet, hold_out: bool) -> Split:
+    return data.split(None if data.may_train_on_all and not hold_out else 0)
+
+
+def search_split(data: TrainingSet, hold_out: bool, validation_share: float, training_share: float = 1.0) -> Split:
+    """Return two disjoint, stratified parts of final training's images, for a search to train and to score on."""
+    whole = final_split(data, hold_out)
+    rows = data.stratified(whole.training, by_group=True)
+    scored = max(1, round(validation_share * len(rows)))
+    rest = rows[scored:][data.groups[rows[scored:]] != data.groups[rows[scored - 1]]]
+    # Where one group is all that is left, a search on it is still better than none.
+    rest = rest if len(rest) else rows[scored:]
+    if not len(rest):
+        raise AvidityError("There are too few different images to both train and score on. Add more images.")
+    return Split(whole.fold, rest[: max(1, round(training_share * len(rows)))], rows[:scored])
+
+
+def pad_and_crop(pixels: int, image: Geometry, symmetry: Symmetry, cutout: float = 0.0) -> Augmentation:
+    """Return the papers' augmentation. The padding is in pixels at their image sizes, and in proportion at others."""
+    side = min(max(min(image.height, image.width), _PAPER_SIDES[0]), _PAPER_SIDES[1])
+    return Augmentation(symmetry, pixels / side, cutout=cutout, padding="zeros")
+
+
+def typical(architectures: Iterable[Architecture]) -> Architecture:
+    """Return the architecture of median cost."""
+    ranked = sorted(architectures, key=lambda architecture: cost_of(architecture).work)
+    return ranked[len(ranked) // 2]
+
+
+def train_members(problem: Problem, engine: Engine, proposals: Sequence[Proposal], epochs: int) -> list[Trial]:
+    """Train the final networks on equal shares of the budget that is left or, without a budget, for that many epochs."""
+    budget, count = problem.budget, len(proposals)
+    done = [trial for trial in engine.history.this_round if trial.role == "member"]
+    closing = budget.price(seconds=seconds_to_close(engine.history, problem.data, count))
+
+    def with_allowances() -> Iterator[Proposal]:
+        # Workers run ahead of the journal, so steps that are promised have not all been charged yet.
+        unpromised = budget.left()
+        for index, proposal in list(enumerate(proposals))[len(done) :]:
+            if (left := min(budget.left(), unpromised) - closing) <= 0 and index:
+                return
+            problem.observer.phase(f"Training member {index + 1} of {count}")
+            at_once = budget.speed_up(problem.costs.workers)
+            allowance = budget.allow(left / max(math.ceil(count / at_once) - index // at_once, 1))
+            if math.isinf(left):
+                allowance = Allowance(
+                    epochs * steps_per_epoch(len(proposal.split.training), proposal.recipe.batch_size)
+                )
+            unpromised -= budget.price(steps=allowance.steps)
+            yield replace(proposal, allowance=allowance)
+
+    return without_failures([*done, *engine.run(with_allowances())])
+
+
+def final_batch_size(budget: Budget, recipe: str, fixed: int, epochs: float, images: int) -> int:
+    """Size the fast recipe's batch to its training. Where steps are counted, a larger batch would be more for free."""
+    return batch_size_for(epochs * images, images) if recipe == "fast" and not budget.is_repeatable else fixed
+
+
+def changes_between(asked: BaseModel, used: BaseModel) -> Changes:
+    changes: Changes = {}
+    for name, value in asked:
+        if isinstance(value, BaseModel):
+            changes |= {f"{name}.{key}": pair for key, pair in changes_between(value, getattr(used, name)).items()}
+        elif value != getattr(used, name):
+            changes[name] = value, getattr(used, name)
+    return changes
+
+
+def announce(observer: Observer, table: str, scaled: Changes, estimated_seconds: float | None, end: str) -> None:
+    """Tell the user which settings of a table were scaled or, without a budget, how long it may take to reach `end`."""
+    if scaled:
+        changes = (f"{name} {used} (from {asked or 'no limit'})" for name, (asked, used) in scaled.items())
+        observer.note(f"The [{table}] settings are scaled to the budget: {', '.join(changes)}.")
+    if estimated_seconds:
+        units = ((86400, "days"), (3600, "hours"), (60, "minutes"))
+        size, unit = next((pair for pair in units if estimated_seconds >= 2 * pair[0]), (1, "seconds"))
+        observer.note(
+            f"There is no time limit, so this runs to {end}: roughly {estimated_seconds / size:.0f} {unit} here, "
+            "and several times that if the networks grow large."
+        )

@@ -1,0 +1,1 @@
+"""SI-ENAS's evaluator, which trains and scores individuals on shared weights. Unlike a strategy, it uses workers."""

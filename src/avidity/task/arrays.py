@@ -1,0 +1,22 @@
+"""The array types that all layers share, and two statistics of them."""
+
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+Label = int | str
+Indices = NDArray[np.int64]
+Mask = NDArray[np.bool_]
+Numbers = NDArray[np.float64]
+Predictions = NDArray[np.floating[Any]]
+"""A model's predictions, of shape (images, outputs). For classification they are class probabilities."""
+
+
+def standard_error(values: Numbers) -> float:
+    return float(values.std() / len(values) ** 0.5)
+
+
+def effective_groups(groups: Indices) -> float:
+    """Return how many groups of equal size would be as informative as these groups are (Kish, 1965)."""
+    return len(groups) ** 2 / max(float(np.square(np.bincount(groups)).sum()), 1)

@@ -1,0 +1,130 @@
+"""What the answers for labelled images say of a model. docs/accuracy.md explains the method."""
+
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from avidity.task.arrays import Indices, Mask, Numbers, effective_groups
+
+_Z = 1.959964
+"""The normal distribution's 97.5% point."""
+_CROSS_VALIDATION_VARIANCE = 0.75
+"""What cross-validation adds to the variance at chance level, where each image also misleads the others' networks."""
+_GAIN_BY_TRAINING = 0.2
+"""The log-odds that an ensemble gains as the logarithm of its training grows by 1."""
+_GAIN_ERROR = 0.4
+"""The relative standard error of that gain."""
+_MOST_TRAINING = 4.0
+"""The ratio of training up to which the gain was measured."""
+_LARGEST_SMALL_GROUP = 10
+_VARIANCE_FOR_A_LEAD = 0.5
+"""How much variance a vote's measured lead over one of its members may add, as a share of that member's own."""
+
+
+@dataclass(frozen=True)
+class Estimate:
+    accuracy: float
+    interval: tuple[float, float]
+    """At 95%."""
+    balanced_accuracy: float
+    at_chance: bool
+    images: int
+    groups: int
+    measured_accuracy: float
+    """Before any allowance for more training."""
+    kappa: float
+    """Cohen's: 0 for guessing, and 1 for no mistakes."""
+
+    @classmethod
+    def of(
+        cls,
+        predicted: Indices,
+        labels: Indices,
+        groups: Indices | None = None,
+        corrections: Numbers | float = 0.0,
+        *,
+        is_cross_validated: bool = False,
+    ) -> "Estimate":
+        """Each image counts 1 if it was predicted rightly and 0 if not, plus its correction."""
+        groups = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
+        credit = (predicted == labels).astype(float) + corrections
+        present, counts = np.unique(labels, return_counts=True)
+        recall = np.bincount(labels, credit)[present] / counts
+        # Answers that ignore the images recall each class as often as they name it, whatever the classes' sizes.
+        named = np.bincount(predicted, minlength=present.max() + 1)[present] / len(labels)
+        beyond_guessing, noise = (recall - named).sum(), (named * (1 - named) / counts).sum() ** 0.5
+        # In cross-validation two images each help to predict the other, so a chance likeness between them counts twice.
+        noise *= 2**0.5 if is_cross_validated else 1
+        at_chance = bool(len(present) > 1 and beyond_guessing <= 2 * noise)
+
+        accuracy, balanced = (float(np.clip(values.mean(), 0, 1)) for values in (credit, recall))
+        guessing = float(named @ counts) / len(labels)
+        kappa = max(accuracy - guessing, 0) / (1 - guessing) if guessing < 1 else 0.0
+        inflation = 1 + _CROSS_VALIDATION_VARIANCE * (1 - kappa) * is_cross_validated
+        interval = _interval(accuracy, credit, groups, inflation)
+        return cls(accuracy, interval, balanced, at_chance, len(labels), int(groups.max()) + 1, accuracy, kappa)
+
+    def with_more_training(self, ratio: float, share: float) -> "Estimate":
+        """For an ensemble in which `share` of the vote had `ratio` times the training of the scored networks."""
+        gain = _GAIN_BY_TRAINING * self.kappa * share * math.log(min(max(ratio, 1), _MOST_TRAINING))
+        if self.at_chance or not gain or self.accuracy == 1:
+            return self
+        from scipy.special import expit, logit  # Slow to import, and `predict` does not need it.
+
+        centre = logit(self.accuracy)
+        below, above = np.hypot(logit(self.interval) - centre, _Z * _GAIN_ERROR * gain)
+        accuracy, low, high, balanced = expit(
+            gain + np.array([centre, centre - below, centre + above, logit(self.balanced_accuracy)])
+        ).tolist()
+        return replace(self, accuracy=accuracy, interval=(low, high), balanced_accuracy=balanced)
+
+
+def regression_corrections(proxy_is_right: Mask, sample: Indices, is_right: Mask) -> Numbers:
+    """Turns a proxy's score on all images into an estimate for a model that was scored on a `sample` of them only.
+
+    This is the regression estimator of survey sampling, as a term for each image, so that its variance can be found.
+    """
+    proxy, own = proxy_is_right.astype(float), is_right.astype(float)
+    centred = proxy[sample] - proxy[sample].mean()
+    # With few mistakes to go by, the two are taken to err on the same images.
+    slope = (centred @ own + 1) / (centred @ centred + 1)
+    credit = own.mean() + slope * (proxy - proxy[sample].mean())
+    credit[sample] += (own - credit[sample]) * len(proxy) / len(sample)
+    return credit - proxy
+
+
+def shrunken(corrections: Numbers, proxy_is_right: Mask, groups: Indices) -> Numbers:
+    """A vote is seldom far from a member that is good enough to be in it, so a noisy lead is only partly believed."""
+    noise = _variance(corrections, groups)
+    allowed = _VARIANCE_FOR_A_LEAD * _variance(proxy_is_right.astype(float), groups)
+    return corrections * (allowed / noise) ** 0.5 if noise > allowed else corrections
+
+
+def _variance(values: Numbers, groups: Indices) -> float:
+    """Of their mean, where whole groups are drawn."""
+    sources = max(effective_groups(groups), 2)
+    return (
+        float(np.square(np.bincount(groups, values - values.mean())).sum()) / len(values) ** 2 * sources / (sources - 1)
+    )
+
+
+def _interval(accuracy: float, credit: Numbers, groups: Indices, inflation: float) -> tuple[float, float]:
+    """Wilson's, for as many independent images as would be as uncertain as these groups (Korn and Graubard, 1998)."""
+    from scipy.special import stdtrit
+
+    if not groups.max():
+        return 0.0, 1.0
+    images, variance = len(credit) / inflation, _variance(credit, groups)
+    if 0 < accuracy < 1:
+        student = stdtrit(max(effective_groups(groups) - 1, 1), 0.975)
+        # Large groups already vary by far more than cross-validation adds.
+        variance *= 1 + (inflation - 1) * effective_groups(groups) / len(credit)
+        images = min(images, accuracy * (1 - accuracy) / max(variance, 1e-12) * (_Z / student) ** 2)
+    else:
+        # Without a mistake nothing shows how alike a group's images are. Those of a small one count as one.
+        images = min(images, max(effective_groups(groups), len(credit) / _LARGEST_SMALL_GROUP))
+    pull = _Z**2 / images
+    centre = (accuracy + pull / 2) / (1 + pull)
+    half = (pull * accuracy * (1 - accuracy) + pull**2 / 4) ** 0.5 / (1 + pull)
+    return float(np.clip(centre - half, 0, accuracy)), float(np.clip(centre + half, accuracy, 1))
