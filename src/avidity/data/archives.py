@@ -1,4 +1,7 @@
-"""Lists a .zip or .tar as a folder. Nothing is unpacked under its own name, so no name can lead anywhere."""
+"""Lists a .zip or .tar archive as a Folder.
+
+No member is unpacked under its own name, so a crafted name cannot write to another place.
+"""
 
 import stat
 import tarfile
@@ -18,6 +21,7 @@ from avidity.errors import AvidityError
 _TAR_ENDINGS = (".tar", ".tar.gz", ".tgz", ".tar.bz2", ".tar.xz")
 
 Members = Iterator[tuple[str, Callable[[], bytes] | None]]
+"""The name of each file in an archive, with a function that reads its bytes (None if they were not kept)."""
 
 
 def is_archive(path: Path) -> bool:
@@ -25,6 +29,7 @@ def is_archive(path: Path) -> bool:
 
 
 def list_archive(path: Path, pace: Pace) -> Folder:
+    """List the files in a .zip or .tar archive as a Folder, whose images can be read on demand."""
     root = Folder(str(path))
     with reading(path, "Copy it again, or unpack it and give the folder."):
         for name, load in _zip_members(path) if path.suffix.lower() == ".zip" else _tar_members(path, pace):
@@ -44,7 +49,7 @@ def list_archive(path: Path, pace: Pace) -> Folder:
 
 
 def unwrapped(root: Folder) -> Folder:
-    """Packing a folder usually puts everything inside one of its name."""
+    """Return the data set's own folder in an archive, skipping the top-level folders that packing usually adds."""
     filled = [name for name, folder in root.folders.items() if folder.has_images()]
     if len(filled) == 1 and (inner := root.folders[filled[0]]).folders:
         holds_parts = any(inner.folders[name].folders for name in parts_named(inner.folders))
@@ -54,10 +59,10 @@ def unwrapped(root: Folder) -> Folder:
 
 
 def _zip_members(path: Path) -> Members:
-    # macOS writes names in UTF-8 without saying so.
+    # macOS writes names in UTF-8 without setting the flag that says so.
     archive, total = zipfile.ZipFile(path, metadata_encoding="utf-8"), 0
     for member in archive.infolist():
-        total = _counted(path, member.filename, member.file_size, total)
+        total = _add_size(path, member.filename, member.file_size, total)
         if not member.is_dir():
             yield member.filename, _link if stat.S_ISLNK(member.external_attr >> 16) else partial(archive.read, member)
 
@@ -67,7 +72,7 @@ def _tar_members(path: Path, pace: Pace) -> Members:
     loads: dict[str, Callable[[], bytes]] = {}
     with path.open("rb") as file, tarfile.open(fileobj=file) as archive:
         for member in archive:
-            total = _counted(path, member.name, member.size, total)
+            total = _add_size(path, member.name, member.size, total)
             if member.islnk() or member.issym():
                 yield member.name, loads.get(member.linkname, _link)
             elif member.isfile():
@@ -75,13 +80,14 @@ def _tar_members(path: Path, pace: Pace) -> Members:
                     loads[member.name] = spool.add(content.read())
                 yield member.name, loads.get(member.name)
             pacer.reached(file.tell())
-        # tarfile takes a file that was cut off at a header for a whole one, which ends in blocks of zeros.
+        # tarfile does not notice an archive that was cut off at a header. A complete one ends in blocks of zeros.
         archive.fileobj.seek(archive.offset)
         if archive.fileobj.read(tarfile.BLOCKSIZE) != bytes(tarfile.BLOCKSIZE):
             raise EOFError("it ends too soon")
 
 
-def _counted(path: Path, name: str, size: int, total: int) -> int:
+def _add_size(path: Path, name: str, size: int, total: int) -> int:
+    """Return `total` plus a member's `size`, in bytes. Raise if the member or the archive is too large."""
     if (size > MOST_FILE_BYTES and is_image_name(name)) or total + size > MOST_UNPACKED_BYTES:
         raise AvidityError(
             f"{path} is too large at {name}: an archive may unpack to {MOST_UNPACKED_BYTES >> 30} GiB, and one "
@@ -91,4 +97,5 @@ def _counted(path: Path, name: str, size: int, total: int) -> int:
 
 
 def _link() -> bytes:
+    """Stand in for the loader of an archive member that is a link, and raise when it is read."""
     raise ValueError("it is a link; pack the file itself")

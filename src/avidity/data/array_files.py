@@ -1,4 +1,4 @@
-"""Arrays on the disk: .npy, .npz and IDX."""
+"""Reads data sets that are stored as arrays on disk: .npy, .npz and IDX files."""
 
 import gzip
 import math
@@ -25,11 +25,12 @@ from avidity.errors import AvidityError, some
 _IDX_IMAGES = re.compile(r"(?:.*-)?(train|t10k|test)-images[-.]idx3-ubyte(?:\.gz)?")
 _NPZ_IMAGES = re.compile("x_(.+)|(.+)_images")
 _PIECE_BYTES = 1 << 22
-_NPZ_CURE = "Save numeric or text arrays, not Python objects, with numpy.savez."
+_NPZ_ADVICE = "Save numeric or text arrays, not Python objects, with numpy.savez."
 
 
 def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
-    with reading(path, _NPZ_CURE), zipfile.ZipFile(path) as archive:
+    """Return the splits of an .npz file. `group` names the array that holds each image's group, if any."""
+    with reading(path, _NPZ_ADVICE), zipfile.ZipFile(path) as archive:
         keys = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
 
     if not (parts := _npz_keys(keys)):
@@ -43,7 +44,7 @@ def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
     def load(name: str, images: str, labels: str) -> LabelledImages:
         if labels not in keys:
             raise AvidityError(f"{path} has {images} but no {labels}. Add the labels under that key.")
-        with reading(path, _NPZ_CURE), np.load(path) as arrays:
+        with reading(path, _NPZ_ADVICE), np.load(path) as arrays:
             part = labelled_arrays(_unpack(arrays.zip, keys[images], pace), arrays[keys[labels]], f"{path}:{images}")
         extras = {
             heading: member
@@ -56,11 +57,11 @@ def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
 
 
 def _npz_keys(keys: Collection[str]) -> dict[Part, tuple[str, str, str]]:
-    """For each part, its name as it is spelled there, and the keys of its images and labels."""
+    """Return, for each split, its name as the .npz file spells it and the keys of its images and its labels."""
     names = {match[1] or match[2] for key in keys if (match := _NPZ_IMAGES.fullmatch(key))}
     others = {name: part for name, part in parts_named(sorted(names)).items() if not other_words(name)}
     found = {}
-    # The usual names come last, so that they win.
+    # The standard names come last, so that they take precedence.
     for name, part in [*others.items(), *PART_NAMES.items()]:
         for images, labels in ((f"x_{name}", f"y_{name}"), (f"{name}_images", f"{name}_labels")):
             if images in keys and (labels in keys or name in PART_NAMES):
@@ -69,18 +70,22 @@ def _npz_keys(keys: Collection[str]) -> dict[Part, tuple[str, str, str]]:
 
 
 def _with_columns(part: LabelledImages, path: Path, extras: Mapping[str, str], group: str | None) -> LabelledImages:
-    """Adds the array that --group names, which has to be usable, or else those that name individuals."""
+    """Return `part` with the arrays that group its images added as columns.
+
+    These are the array that --group names, which must be usable, or without --group the arrays that identify
+    individuals. `extras` maps each possible heading to its member of the .npz file.
+    """
     columns, notes = {}, list(part.notes)
     for heading, member in extras.items():
         if not (heading_key(heading) == heading_key(group) if group else names_individuals(heading)):
             continue
         try:
-            with reading(path, _NPZ_CURE), np.load(path) as arrays:
+            with reading(path, _NPZ_ADVICE), np.load(path) as arrays:
                 cells = np.ravel(arrays[member])
             if len(cells) != len(part.labels):
-                raise AvidityError(f"It has {len(cells)} groups for {len(part.labels)} images. Give one each.")
+                raise AvidityError(f"It has {len(cells)} groups for {len(part.labels)} images. Give one per image.")
             if cells.dtype.kind == "V":
-                raise AvidityError(f"It holds records. {_NPZ_CURE}")
+                raise AvidityError(f"It holds records. {_NPZ_ADVICE}")
             if group:
                 refuse_missing(cells, "Group", heading)
             columns[heading] = cells.tolist()
@@ -93,7 +98,7 @@ def _with_columns(part: LabelledImages, path: Path, extras: Mapping[str, str], g
 
 
 def _unpack(archive: zipfile.ZipFile, name: str, pace: Pace) -> NDArray[Any]:
-    """Into a mapped file, since it may be larger than memory."""
+    """Unpack one array of an .npz file into a memory-mapped temporary file, since it may be larger than memory."""
     with archive.open(name) as member:
         is_first_version = np.lib.format.read_magic(member) == (1, 0)
         read_header = np.lib.format.read_array_header_1_0 if is_first_version else np.lib.format.read_array_header_2_0
@@ -112,6 +117,8 @@ def _unpack(archive: zipfile.ZipFile, name: str, pace: Pace) -> NDArray[Any]:
 
 
 def idx_parts(folder: Path) -> Source:
+    """Return the splits of a folder of IDX files (MNIST's format), or an empty dict if it has none."""
+
     def load(images: Path) -> LabelledImages:
         stem = re.sub(r"images([-.])idx3(?=-ubyte)", r"labels\1idx1", images.name.removesuffix(".gz"))
         labels = next((path for path in (folder / stem, folder / f"{stem}.gz") if path.is_file()), None)

@@ -1,4 +1,4 @@
-"""Images and labels that come as arrays."""
+"""Reads images and labels that are given as arrays."""
 
 from collections.abc import Iterator
 from copy import copy
@@ -22,13 +22,19 @@ from avidity.data.no_data import extremes
 from avidity.data.pictures import stored_type
 from avidity.errors import AvidityError
 
-_SAMPLE = 32
+_SAMPLE_SIZE = 32
+"""The most images in the sample of an array."""
 _USUAL_BANDS, _MOST_LIKELY_BANDS = 4, 16
+"""The longest last axis that is assumed to hold bands, and the longest that is if the other axes are far longer."""
 _FAR_WIDER = 16
+"""A 2-D array whose aspect ratio is over this many times the canvas's may be flattened images, not one image."""
 
 
 class ArrayImages:
-    """An array of images, channels first, last or absent. It may be memory-mapped."""
+    """An array of images that implements the Images protocol.
+
+    The array may have its channels first, last or not at all, and may be memory-mapped. `origin` names it in messages.
+    """
 
     def __init__(self, array: NDArray[Any], origin: str) -> None:
         if array.dtype.kind not in "buif":
@@ -75,16 +81,16 @@ class ArrayImages:
 
     def sample(self) -> "ArrayImages":
         sample = copy(self)
-        sample.pixels = self.pixels[:: 1 + len(self) // _SAMPLE]
+        sample.pixels = self.pixels[:: 1 + len(self) // _SAMPLE_SIZE]
         return sample
 
     def peak(self) -> float:
-        """The largest magnitude in a sample of the images."""
+        """Return the largest absolute pixel value in a sample of the images."""
         return float(np.abs(self.pixels[:: 1 + len(self) // 256].astype(np.float64)).max())
 
 
 def one_or_many(array: NDArray[Any], origin: str, canvas: Canvas) -> ArrayImages:
-    """An array that is given for prediction, where the training images help to tell one image from a stack."""
+    """Wrap an array given for prediction, using the training images' shape to tell one image from a stack of them."""
     if array.ndim == 2 and _looks_flattened(array.shape, canvas):
         raise AvidityError(
             f"{origin} has shape {array.shape}, which looks like flattened images. "
@@ -95,6 +101,7 @@ def one_or_many(array: NDArray[Any], origin: str, canvas: Canvas) -> ArrayImages
 
 
 def _looks_flattened(shape: tuple[int, ...], canvas: Canvas) -> bool:
+    """Return whether a 2-D array seems to hold one flattened image per row, rather than a single grey image."""
     (rows, columns), area = shape, canvas.height * canvas.width
     if columns in {area, area * canvas.bands, area * 3}:
         return rows * canvas.width != columns * canvas.height
@@ -102,7 +109,7 @@ def _looks_flattened(shape: tuple[int, ...], canvas: Canvas) -> bool:
 
 
 def _has_an_axis_of_bands(shape: tuple[int, ...], canvas: Canvas) -> bool:
-    """Otherwise the three axes are a stack of grey images."""
+    """Return whether a 3-D array is one image with an axis of bands, rather than a stack of grey images."""
     first, middle, last = shape
     if canvas.bands not in (1, 3) or first == canvas.bands == 3 or shape == canvas.shape == (first, middle, 3):
         return True
@@ -112,25 +119,31 @@ def _has_an_axis_of_bands(shape: tuple[int, ...], canvas: Canvas) -> bool:
 
 
 def checksums(pixels: Pixels) -> list[int]:
+    """Return the checksum of each image's pixels."""
     return [checksum(image.tobytes()) for image in pixels]
 
 
 def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:
+    """Pair an array of images with an array of labels. `origin` names them in messages."""
     part = LabelledImages(ArrayImages(images, origin), as_labels(labels, origin))
     if len(part.images) != len(part.labels):
-        raise AvidityError(f"{origin} has {len(images)} images but {len(labels)} labels. Give one label an image.")
+        raise AvidityError(f"{origin} has {len(images)} images but {len(labels)} labels. Give one label per image.")
     return part
 
 
 def channels_last(array: NDArray[Any]) -> NDArray[Any]:
-    # Two equal axes are the sides, even with more bands than pixels to a side. Otherwise bands are the fewer.
+    """Return a 4-D array of images as (count, height, width, bands), guessing which axis holds the bands."""
+    # Two equal axes are the height and width, even if the band axis is longer. Otherwise the shorter end holds bands.
     _, first, middle, last = array.shape
     bands_first = first != middle and (middle == last or first < last)
     return np.moveaxis(array, 1, 3) if bands_first else array
 
 
 def refuse_missing(values: Any, kind: str, origin: str) -> None:
-    """Takes them as they were given: beside text, NumPy would turn NaN into the text "nan"."""
+    """Raise if any label or group is None or NaN. `kind` and `origin` word the error.
+
+    Pass the values as the user gave them: in a list that also holds strings, NumPy would turn NaN into "nan".
+    """
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuSU":
         return
     for (row, *_), value in np.ndenumerate(np.atleast_1d(np.asarray(values, dtype=object))):
@@ -139,6 +152,7 @@ def refuse_missing(values: Any, kind: str, origin: str) -> None:
 
 
 def as_labels(labels: NDArray[Any], origin: str) -> list[Label]:
+    """Convert an array of labels (a vector, a single column or one-hot rows) to a list of integers or strings."""
     if labels.ndim == 2 and labels.shape[1] == 1:
         labels = labels[:, 0]
     elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():

@@ -1,4 +1,4 @@
-"""The groups that `fit` finds unasked: near copies, and individuals that a column or a folder names."""
+"""Finds the groups that `fit` uses without --group: near duplicates, and individuals named by a column or folder."""
 
 import re
 from collections.abc import Sequence
@@ -14,21 +14,30 @@ from avidity.data.individuals import individuals_column, is_unknown
 from avidity.data.store import ImageStore
 
 _SHARE_OF_TIME = 0.1
+"""The share of a fit's time limit that the search for near duplicates may take."""
 _FEWEST_FOLDERS = 5
+"""The fewest distinct subfolder names within the class folders that are taken to identify individuals."""
 
 
 @dataclass(frozen=True)
 class FoundGroups:
+    """A grouping of the images that was found automatically, with the wording that reports it to the user."""
+
     groups: Indices
+    """The group number of each image."""
     subject: str
-    """What a message calls them."""
+    """A phrase for these groups that can begin a sentence, such as "The groups of near copies"."""
     note: str
-    """Says that they are kept together."""
+    """The message that tells the user that each of these groups stays in one fold."""
 
 
 def near_copy_groups(
     store: ImageStore, labels: Indices, names: Sequence[str], time_limit: float, notes: list[str]
 ) -> FoundGroups | None:
+    """Group the near duplicates among the stored images, or return None if there are none.
+
+    `time_limit` is that of the whole fit, in seconds. If the search runs out of time, a warning is added to `notes`.
+    """
     found = find_near_copies(store.pixels, labels, store.duplicate_groups, _SHARE_OF_TIME * time_limit)
     if found.is_cut_short:
         notes.append(
@@ -47,7 +56,10 @@ def near_copy_groups(
 
 
 def individual_groups(parts: Sequence[LabelledImages], rows: Indices, notes: list[str]) -> FoundGroups | None:
-    """`rows` are those of the parts, end to end, that could be read."""
+    """Group the images by the individual that a column or subfolder names, or return None if none does.
+
+    `rows` are the indices of the readable images within the concatenated splits. Advice may be added to `notes`.
+    """
     if column := individuals_column(parts[0]):
         source = f"the column {column}"
         cells = [str(cell) for part in parts for cell in part.columns.get(column, [""] * len(part.labels))]
@@ -66,7 +78,11 @@ def individual_groups(parts: Sequence[LabelledImages], rows: Indices, notes: lis
 
 
 def _inner_folders(parts: Sequence[LabelledImages], notes: list[str]) -> list[str]:
-    """Numbered folders, such as p017 or video_3, name individuals. Others are as likely to be kinds within a class."""
+    """Return each image's subfolder within its class folder if the subfolders identify individuals, or else [].
+
+    Numbered folders, such as p017 or video_3, identify individuals. Others are as likely to be subcategories of a
+    class.
+    """
     if parts[0].columns:
         return []
     paths = [path for part in parts for path in part.paths]

@@ -1,4 +1,4 @@
-"""Decoders for files of more than 8 bits a sample that Pillow opens, but would cut to 8."""
+"""Decoders for files with more than 8 bits per sample, which Pillow opens but would reduce to 8 bits."""
 
 import re
 from collections.abc import Callable
@@ -8,21 +8,23 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-_TOP = 2**16 - 1
+_UINT16_MAX = 2**16 - 1
 _PNG_BIT_DEPTH, _SGI_BYTES_A_SAMPLE = 24, 3
-"""Places in the files' headers."""
+"""The byte offsets of the bit depth in a PNG header, and of the bytes per sample in an SGI header."""
 _CODESTREAM, _FIRST_COMPONENT = b"\xff\x4f\xff\x51", 42
-"""How JPEG 2000's pixels begin, and how far from there a byte gives their sign and depth."""
+"""The bytes that start a JPEG 2000 codestream, and the offset from there to the byte for its sign and bit depth."""
 
 
 class DeepPixels(NamedTuple):
+    """The bit depth of an image file with more than 8 bits per sample, and a decoder that preserves it."""
+
     bits: int
     decode: Callable[[], NDArray[Any]]
-    """To uint16, with any alpha last. Fewer bits are spread over all 16, as Pillow does for grey files."""
+    """Decodes to uint16, with any alpha band last. Lower depths are scaled to 16 bits, as Pillow does for grey."""
 
 
 def deep_pixels(image: Image.Image, content: bytes) -> DeepPixels | None:
-    """None where Pillow loses nothing."""
+    """Return a full-depth decoder for an image file, given its bytes, or None if Pillow would lose no bits."""
     find = {"PNG": _png, "JPEG2000": _jpeg2000, "PPM": _ppm, "AVIF": _avif, "SGI": _sgi}.get(image.format or "")
     return find(image, content) if find else None
 
@@ -45,7 +47,7 @@ def _jpeg2000(image: Image.Image, content: bytes) -> DeepPixels | None:
 
     def decode() -> NDArray[Any]:
         pixels = imagecodecs.jpeg2k_decode(content, planar=False) + np.float32(is_signed * 2**highest_bit)
-        return (pixels * 2.0 ** (16 - bits)).clip(max=_TOP).astype(np.uint16)
+        return (pixels * 2.0 ** (16 - bits)).clip(max=_UINT16_MAX).astype(np.uint16)
 
     return DeepPixels(bits, decode)
 
@@ -62,7 +64,7 @@ def _ppm(image: Image.Image, content: bytes) -> DeepPixels | None:
             samples = np.array(re.sub(rb"#[^\r\n]*", b"", content[start:]).split()[:count], np.uint16)
         else:
             samples = np.frombuffer(content, ">u2", count, start)
-        return _spread(samples.reshape(image.height, image.width, 3), top)
+        return _scaled_to_uint16(samples.reshape(image.height, image.width, 3), top)
 
     return DeepPixels(top.bit_length(), decode)
 
@@ -77,7 +79,7 @@ def _avif(image: Image.Image, content: bytes) -> DeepPixels | None:
 
     def decode() -> NDArray[Any]:
         pixels = imagecodecs.avif_decode(content, index=0)
-        return _spread(pixels, 255 if pixels.dtype == np.uint8 else 2**bits - 1)
+        return _scaled_to_uint16(pixels, 255 if pixels.dtype == np.uint8 else 2**bits - 1)
 
     return DeepPixels(bits, decode)
 
@@ -87,5 +89,6 @@ def _sgi(image: Image.Image, content: bytes) -> None:
         raise ValueError("it is a 16-bit SGI image, of which only 8 bits can be read; save it as PNG or TIFF")
 
 
-def _spread(samples: NDArray[Any], top: int) -> NDArray[Any]:
-    return np.rint(samples.clip(max=top) * np.float32(_TOP / top)).astype(np.uint16)
+def _scaled_to_uint16(samples: NDArray[Any], top: int) -> NDArray[Any]:
+    """Rescale samples from the range 0 to `top` to the whole range of uint16."""
+    return np.rint(samples.clip(max=top) * np.float32(_UINT16_MAX / top)).astype(np.uint16)

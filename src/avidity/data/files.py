@@ -1,4 +1,4 @@
-"""Images that come as files: on the disk, or inside an archive or a table."""
+"""Reads images that are stored as files: on disk, in an archive or in a table."""
 
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
@@ -18,29 +18,35 @@ from avidity.data.pictures import Bitmap, Picture, Size, open_picture
 from avidity.data.resize import resize
 from avidity.errors import AvidityError
 
-# Formats that cannot be read are listed too, so that such files are named and not passed over.
+# Unreadable formats are listed too, so that such files are reported instead of silently ignored.
 _SUFFIXES = "avif bmp btf dcm gif heic heif jfif jp2 jpe jpeg jpg jxl pbm pgm png pnm ppm tga tif tiff webp"
 _IMAGE_ENDINGS = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
-_SAMPLE, _LARGEST_CHUNK = 32, 32
+_SAMPLE_SIZE, _LARGEST_CHUNK = 32, 32
+"""The most images in the sample of a data set, and the most images in one chunk."""
 _FOURTEEN_BITS = 2**14
 _DRAFT_MARGIN = 1.5
-"""A draft hardly larger than the canvas comes out sharper than what prediction sees."""
+"""A draft is decoded at no less than this multiple of its final size. Any smaller, it is sharper than in prediction."""
 
 
 class ImageFile(NamedTuple):
+    """An image file's name, and the means to read its bytes."""
+
     name: str
     load: Callable[[], bytes] | None = None
-    """None where the name is a path on the disk."""
+    """A function that returns the file's bytes, or None if `name` is a path on disk."""
 
     def content(self) -> bytes:
         return self.load() if self.load else Path(self.name).read_bytes()
 
 
 def is_image_name(name: str) -> bool:
+    """Return whether a file name has the suffix of an image format."""
     return name.lower().endswith(_IMAGE_ENDINGS)
 
 
 class FileImages:
+    """A sequence of image files that implements the Images protocol, decoding on several threads."""
+
     def __init__(self, files: Sequence[ImageFile]) -> None:
         self.files = list(files)
 
@@ -51,7 +57,10 @@ class FileImages:
         return len(self.files)
 
     def natural_canvas(self) -> Canvas:
-        """The typical form of a sample. Any file might be in colour; the store drops colour if none is."""
+        """Return the median size and the most common band count and dtype in a sample of the files.
+
+        Grey files count as three bands, since any other file might be in colour. The store drops colour if none is.
+        """
         sample, problems = self.sample().files, []
         forms: dict[ImageFile, tuple[int, int, int, str]] = {}
         for file in sample:
@@ -71,24 +80,24 @@ class FileImages:
         as_bytes = draft and canvas.dtype == "uint8"
 
         def load(rows: range) -> Chunk:
-            images, checksums, problems, dtypes, ends = {}, [], {}, [], []
+            images, checksums, problems, dtypes, image_extremes = {}, [], {}, [], []
             for row in rows:
                 try:
                     picture = open_picture(content := self.files[row].content())
                     images[row], own_extremes = _on_canvas(picture, canvas, draft)
                     checksums.append(checksum(content))
                     dtypes.append("uint8" if canvas.dtype == "uint8" else picture.dtype)
-                    ends += [] if own_extremes is None else [own_extremes]
+                    image_extremes += [] if own_extremes is None else [own_extremes]
                 except Exception as error:  # Decoders raise errors of every kind on a damaged file.
                     problems[row] = _problem(self.files[row], error)
             stacked = torch.empty(len(images), *canvas.shape, dtype=torch.uint8 if as_bytes else torch.float32)
-            for place, image in zip(stacked.numpy(), images.values(), strict=True):
+            for slot, image in zip(stacked.numpy(), images.values(), strict=True):
                 pixels = image[0].permute(1, 2, 0).numpy()
-                place[:] = np.rint(pixels) if as_bytes and image.is_floating_point() else pixels
-            found = np.concatenate(ends) if ends else None
+                slot[:] = np.rint(pixels) if as_bytes and image.is_floating_point() else pixels
+            found = np.concatenate(image_extremes) if image_extremes else None
             return Chunk(list(images), stacked.permute(0, 3, 1, 2), checksums, problems, dtypes, found)
 
-        # Decoders and the resize release the interpreter's lock.
+        # Threads help here, because the decoders and the resizing release the GIL.
         threads, start, size = torch.get_num_threads(), 0, 1
         pending: deque[Future[Chunk]] = deque()
         pool = ThreadPoolExecutor(threads)
@@ -96,17 +105,17 @@ class FileImages:
             while start < len(self) or pending:
                 while start < len(self) and len(pending) <= threads:
                     pending.append(pool.submit(load, range(len(self))[start : start + size]))
-                    # Small at first, so that a time limit too short for huge files is refused at once.
+                    # Chunks start small, so that a time limit too short for huge files is refused at once.
                     start, size = start + size, min(size + 1, _LARGEST_CHUNK)
                 yield pending.popleft().result()
         finally:
             pool.shutdown(cancel_futures=True)
 
     def sample(self) -> "FileImages":
-        return FileImages(self.files[:: 1 + len(self) // _SAMPLE])
+        return FileImages(self.files[:: 1 + len(self) // _SAMPLE_SIZE])
 
     def size(self, row: int) -> Size | None:
-        """From the header. None if that is damaged, which `read` reports."""
+        """Return an image's (height, width) from its header, or None if the header is damaged, which `read` reports."""
         with suppress(Exception):
             picture = open_picture(self.files[row].content())
             return picture.height, picture.width
@@ -119,6 +128,7 @@ def _problem(file: ImageFile, error: Exception) -> str:
 
 
 def _uses_sixteen_bits(file: ImageFile) -> bool:
+    """Return whether a uint16 file is known to use the 16-bit scale. An unreadable file counts as using it."""
     with suppress(Exception):
         picture = open_picture(file.content())
         return picture.states_depth or _fills_range(picture.decode(None))
@@ -126,11 +136,15 @@ def _uses_sixteen_bits(file: ImageFile) -> bool:
 
 
 def _fills_range(pixels: Bitmap) -> bool:
-    """Otherwise there is no telling a dark image from one of a 12-bit or 14-bit camera."""
+    """Return whether uint16 pixels are all zero or exceed 14 bits, and so can be taken to use the 16-bit scale.
+
+    Otherwise a dark 16-bit image cannot be told from an image of a 12-bit or 14-bit camera.
+    """
     return not 0 < pixels.max() < _FOURTEEN_BITS
 
 
 def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> tuple[Tensor, Extremes | None]:
+    """Decode an image and convert it to the canvas. Also return its extreme values, unless the canvas is 8-bit."""
     if not bands_convert(picture.bands, canvas):
         bands = "is a grey or colour image" if picture.bands in (1, 3) else f"has {picture.bands} bands"
         raise ValueError(f"it {bands}, but the training images have {canvas.bands} band(s)")
@@ -138,7 +152,7 @@ def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> tuple[Tensor, E
     least = round(_DRAFT_MARGIN * height), round(_DRAFT_MARGIN * width)
     pixels = picture.decode(least if draft else None)
     if draft and picture.is_jpeg and (canvas.bands, canvas.dtype) == (3, "uint8"):
-        # The store rounds to bytes anyway, and resizing them takes a fraction of the time.
+        # The store rounds to uint8 anyway, and resizing uint8 takes a fraction of the time.
         image = torch.from_numpy(np.array(pixels[None], order="C")).permute(0, 3, 1, 2)
         return with_margins(resize(image, height, width), canvas), None
     if picture.dtype == "float32" and not np.isfinite(pixels).all():

@@ -1,4 +1,4 @@
-"""Class folders, perhaps in parts, on the disk or in an archive."""
+"""Reads data sets with one folder per class, on disk or in an archive, optionally inside one folder per split."""
 
 import os
 from collections import Counter
@@ -17,15 +17,16 @@ _CLUTTER = ("__MACOSX", "Thumbs.db", "desktop.ini", "@eaDir")
 
 @dataclass
 class Folder:
-    """A listing, without clutter."""
+    """A recursive listing of a folder on disk or in an archive, without hidden and system files."""
 
     path: str
     folders: dict[str, "Folder"] = field(default_factory=dict)
     images: dict[str, ImageFile] = field(default_factory=dict)
     others: list[str] = field(default_factory=list)
+    """The names of the files directly in this folder that are not images."""
 
     def walk(self, prefix: str = "") -> Iterator[tuple[str, ImageFile]]:
-        """The images at any depth, in a fixed order, each with its path from here."""
+        """Yield the relative path and the file of every image in this folder at any depth, in a fixed order."""
         for name in sorted([*self.images, *self.folders]):
             if name in self.images:
                 yield prefix + name, self.images[name]
@@ -36,16 +37,19 @@ class Folder:
         return any(self.walk())
 
     def all_others(self) -> list[str]:
+        """Return the names of the non-image files in this folder at any depth."""
         return self.others + [name for folder in self.folders.values() for name in folder.all_others()]
 
 
 def is_clutter(name: str) -> bool:
+    """Return whether a file or folder is hidden or was left by the operating system, such as Thumbs.db."""
     return name.startswith(".") or name in _CLUTTER
 
 
 def list_folder(path: str, within: tuple[str, ...] = ()) -> Folder:
+    """List a folder on disk recursively. `within` holds the real paths of the folders above it."""
     folder, real = Folder(path), os.path.realpath(path)
-    # A link back to a folder above would repeat its images without end.
+    # A symbolic link to a folder above would repeat its images endlessly.
     for entry in os.scandir(path) if real not in within else ():
         if is_clutter(entry.name):
             continue
@@ -59,11 +63,12 @@ def list_folder(path: str, within: tuple[str, ...] = ()) -> Folder:
 
 
 def folder_parts(root: Folder) -> Source:
+    """Return the splits of a folder that is laid out as CLASS/image or as SPLIT/CLASS/image."""
     kept, notes = _without_unlabelled(root)
     named = parts_named(kept.folders)
     # A folder called "train" that holds photos of trains is a class, and so is "valid" beside "invalid".
     if not any(root.folders[name].folders for name in named):
-        _refuse_hidden_parts(root)
+        _refuse_misplaced_splits(root)
         return {"train": partial(_class_folders, root)}
     if len(set(named.values())) < len(named):
         raise AvidityError(f"{root.path} has two folders for one part: {', '.join(sorted(named))}. Keep one.")
@@ -74,15 +79,15 @@ def folder_parts(root: Folder) -> Source:
         )
     folders = {part: root.folders[name] for name, part in named.items()}
     if "train" in folders:
-        # A name that another part has too is a class, even if it is "test".
+        # A folder name that also occurs in another split is a class, even if it is "test".
         classes = {name for part, folder in folders.items() if part != "train" for name in folder.folders}
-        _refuse_hidden_parts(folders["train"], classes)
+        _refuse_misplaced_splits(folders["train"], classes)
     return {part: partial(_class_folders, folder, notes) for part, folder in folders.items()}
 
 
 def _without_unlabelled(root: Folder) -> tuple[Folder, tuple[str, ...]]:
-    """With a note on what was left out."""
-    # Bottles may be sorted into "labeled" and "unlabeled".
+    """Return `root` without its folders of unlabelled images, and a note that names any that were left out."""
+    # "unlabeled" beside "labeled" is a class: the photos may show bottles.
     opposites = {f"un{name.lower()}" for name, folder in root.folders.items() if not folder.folders}
     if not (left_out := [name for name in unlabelled(root.folders) if name.lower() not in opposites]):
         return root, ()
@@ -90,13 +95,13 @@ def _without_unlabelled(root: Folder) -> tuple[Folder, tuple[str, ...]]:
         f"These folders in {root.path} are taken to hold images without labels, and are left out: {some(left_out)}. "
         "Rename any that is a class."
     )
-    return replace(root, folders={name: one for name, one in root.folders.items() if name not in left_out}), (note,)
+    return replace(root, folders={name: sub for name, sub in root.folders.items() if name not in left_out}), (note,)
 
 
-def _refuse_hidden_parts(root: Folder, classes: Collection[str] = ()) -> None:
-    """Reading these layouts as class folders would train on test images."""
+def _refuse_misplaced_splits(root: Folder, classes: Collection[str] = ()) -> None:
+    """Raise if a validation or test folder lies among or inside the class folders, where it would be trained on."""
     beside = [root.folders[name] for name in surely_held_out(root.folders) if name not in classes]
-    inside = [hidden for folder in root.folders.values() for hidden in _parts_inside(folder)]
+    inside = [hidden for folder in root.folders.values() for hidden in _held_out_folders_inside(folder)]
     if found := [folder for folder in beside + inside if folder.has_images()]:
         raise AvidityError(
             f"It is unclear whether {found[0].path} belongs to the classes or holds images meant for testing. "
@@ -105,36 +110,38 @@ def _refuse_hidden_parts(root: Folder, classes: Collection[str] = ()) -> None:
         )
 
 
-def _parts_inside(folder: Folder) -> Iterator[Folder]:
+def _held_out_folders_inside(folder: Folder) -> Iterator[Folder]:
+    """Yield the folders at any depth inside a class folder whose names mean a validation or test set."""
     has_training = "train" in map(part_named, folder.folders)
     for name in surely_held_out(folder.folders):
         # Inside a class, test1/ and test2/ with no train/ are runs of an experiment.
         if has_training or not any(map(str.isdigit, name)):
             yield folder.folders[name]
     for inner in folder.folders.values():
-        yield from _parts_inside(inner)
+        yield from _held_out_folders_inside(inner)
 
 
 def _class_folders(whole: Folder, earlier_notes: tuple[str, ...] = ()) -> LabelledImages:
+    """Return the images in a folder of class folders, labelled by folder name, with notes on what was left out."""
     root, left_out = _without_unlabelled(whole)
     found = [(name, *image) for name in sorted(root.folders) for image in root.folders[name].walk(f"{name}/")]
     tables = [name for name in sorted(root.others) if name.lower().endswith((".csv", ".tsv"))]
     if left_out and len({label for label, _, _ in found}) < 2 and not tables:
         raise AvidityError(f"{root.path} has fewer than two class folders. {left_out[0]}")
     if not found or (tables and len({label for label, _, _ in found}) == 1):
-        cure = f"If {tables[0]} holds the labels, give that file as DATA." if tables else f"DATA is {KINDS}."
-        cure = "If it is one class, give the folder above it." if root.images and not tables else cure
-        raise AvidityError(f"{root.path} has no class folders with images in them. {cure}")
+        advice = f"If {tables[0]} holds the labels, give that file as DATA." if tables else f"DATA is {KINDS}."
+        advice = "If it is one class, give the folder above it." if root.images and not tables else advice
+        raise AvidityError(f"{root.path} has no class folders with images in them. {advice}")
     labels, paths, files = zip(*found, strict=True)
     notes = [f"The folders' names are taken as the labels, and {tables[0]} is not read."] if tables else []
     if empty := sorted(root.folders.keys() - set(labels)):
-        notes.append(f"These folders in {root.path} have no images, and are no classes: {some(empty)}.")
-    if alike := sorted(name for name, part in parts_named(set(labels)).items() if part == "test"):
-        notes.append(f"These folders are taken as classes: {some(alike)}. Move away any that is meant for testing.")
+        notes.append(f"These folders in {root.path} have no images, so they are not classes: {some(empty)}.")
+    if tests := sorted(name for name, part in parts_named(set(labels)).items() if part == "test"):
+        notes.append(f"These folders are taken as classes: {some(tests)}. Move away any that is meant for testing.")
     if root.images:
         notes.append(f"These images lie beside the class folders, and are left out: {some(sorted(root.images))}.")
     others = Counter(PurePath(name).suffix for folder in root.folders.values() for name in folder.all_others())
     if others:
         kinds = [f"{count} {suffix or 'without a suffix'}" for suffix, count in others.most_common()]
-        notes.append(f"The class folders also hold files that are no images, and are left out: {some(kinds)}.")
+        notes.append(f"The class folders also hold files that are not images, and are left out: {some(kinds)}.")
     return LabelledImages(FileImages(files), labels, (*earlier_notes, *left_out, *notes), paths)

@@ -1,4 +1,4 @@
-"""Which images must stay on one side of every split: copies of each other, and those that --group joins."""
+"""Groups of images that must stay on the same side of every split: duplicates, and images that --group joins."""
 
 import re
 from collections.abc import Sequence
@@ -12,7 +12,11 @@ from avidity.errors import AvidityError, some
 
 
 def group_names(part: LabelledImages, group: str) -> list[str]:
-    """`group` is a column, or a pattern whose captures, or whole match, in an image's path name its group."""
+    """Return the name of each image's group, as the --group option defines it.
+
+    `group` is a column heading or a regular expression. An expression is searched for in each image's path, and its
+    captures (or its whole match, if it has none) name the group.
+    """
     if column := find_column(list(part.columns), group):
         names = [str(cell) for cell in part.columns[column]]
         if "" in names:
@@ -20,8 +24,8 @@ def group_names(part: LabelledImages, group: str) -> list[str]:
         return names
     columns = f" The columns are: {some(list(part.columns))}." if part.columns else ""
     if not any(part.paths):
-        cure = columns or f" In an .npz, add an array called {group}_train."
-        raise AvidityError(f"--group {group} is no column, and these images have no paths to match.{cure}")
+        advice = columns or f" In an .npz, add an array called {group}_train."
+        raise AvidityError(f"--group {group} is not a column, and these images have no paths to match.{advice}")
     try:
         matches = list(map(re.compile(group).search, part.paths))
     except re.error as error:
@@ -30,18 +34,21 @@ def group_names(part: LabelledImages, group: str) -> list[str]:
         ) from None
     if None in matches:
         path = part.paths[matches.index(None)]
-        raise AvidityError(f"--group {group} is no column, and as a pattern it does not match {path}.{columns}")
+        raise AvidityError(f"--group {group} is not a column, and as a pattern it does not match {path}.{columns}")
     return [repr(match.groups() or match[0]) for match in matches if match]
 
 
 def joined(groups: Indices, names: Sequence[str] | Indices) -> Indices:
-    """Images that share a group or a name become one group."""
+    """Return a group number for each image, after merging the `groups` of images with the same entry in `names`."""
     _, first, name_of_image = np.unique(names, return_index=True, return_inverse=True)
     return connected(groups, np.stack([np.arange(len(groups)), first[name_of_image]], 1))
 
 
 def connected(groups: Indices, pairs: Indices) -> Indices:
-    """Joins the groups of each pair of images. The groups are numbered in the order of their lowest earlier number."""
+    """Return a group number for each image, after merging the groups of the two images in each of `pairs`.
+
+    The merged groups are numbered in the order of their lowest number in `groups`.
+    """
     from scipy.sparse import coo_array
     from scipy.sparse.csgraph import connected_components
 
@@ -50,7 +57,7 @@ def connected(groups: Indices, pairs: Indices) -> Indices:
 
 
 def conflicts(duplicates: Indices, labels: Indices) -> list[list[int]]:
-    """The rows of each set of identical images that has more than one label."""
+    """Return the rows of each set of identical images whose labels differ. `duplicates` gives each image's set."""
     first = np.unique(duplicates, return_index=True)[1]
     sets: dict[int, list[int]] = {}
     for row in np.flatnonzero(np.isin(duplicates, duplicates[labels != labels[first][duplicates]])):
@@ -59,6 +66,6 @@ def conflicts(duplicates: Indices, labels: Indices) -> list[list[int]]:
 
 
 def in_groups(groups: Indices) -> int:
-    """How many images share their group with another."""
+    """Return the number of images that share their group with another image."""
     sizes = np.bincount(groups)
     return int(sizes[sizes > 1].sum())

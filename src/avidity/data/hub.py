@@ -1,7 +1,6 @@
-"""Pretrained weights, from the cache or from the Hugging Face Hub.
+"""Gets pretrained weights from the cache or from the Hugging Face Hub.
 
-huggingface_hub retries for minutes and cannot be interrupted, so a download runs in a process of its own, which this
-module also is.
+huggingface_hub retries for minutes and cannot be interrupted, so each download runs this module in a child process.
 """
 
 import hashlib
@@ -26,15 +25,19 @@ from avidity.errors import AvidityError
 
 _FILE = "model.safetensors"
 _SECONDS_OF_SILENCE, _SECONDS_TO_JUDGE_PACE = 6.0, 2.0
+"""How long a download may report no progress before it is abandoned, and how long it runs before its speed counts."""
 _CHUNK_BYTES = 1 << 18
 
 
 class DownloadError(AvidityError):
-    """Its message is a clause, such as "the connection stalled"."""
+    """A failure to get pretrained weights. The message is a clause, such as "the connection stalled"."""
 
 
 def cached_weights(repository: str) -> Path | None:
-    """A damaged file is removed from the cache, and raises DownloadError."""
+    """Return the path of a repository's weights in the cache, or None if they are not there.
+
+    If the file is damaged, delete it from the cache and raise DownloadError.
+    """
     from huggingface_hub import try_to_load_from_cache
 
     if not isinstance(found := try_to_load_from_cache(repository, _FILE), str):
@@ -54,7 +57,10 @@ def cached_weights(repository: str) -> Path | None:
 
 
 def _is_intact(blob: Path) -> bool:
-    """huggingface_hub checks only a download's length. The ETag of a large file is its SHA-256."""
+    """Return whether a cached weights file matches its checksum and opens as safetensors.
+
+    huggingface_hub checks only a download's length. A large file's blob is named after its ETag, which is its SHA-256.
+    """
     with blob.open("rb") as file:
         if re.fullmatch("[0-9a-f]{64}", blob.name) and hashlib.file_digest(file, "sha256").hexdigest() != blob.name:
             return False
@@ -64,7 +70,7 @@ def _is_intact(blob: Path) -> bool:
 
 
 class Download:
-    """It begins at once, unless the weights are intact in the cache."""
+    """A background download of a repository's weights. It starts at once, unless an intact copy is in the cache."""
 
     def __init__(self, repository: str) -> None:
         self._repository = repository
@@ -79,13 +85,17 @@ class Download:
             self._process = subprocess.Popen(
                 command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, env=environment, text=True
             )
-            self._stop = weakref.finalize(self, _end, self._process)
+            self._stop = weakref.finalize(self, _kill, self._process)
             self._news: queue.Queue[tuple[float, str]] = queue.Queue()
-            self._heard = time.monotonic()
+            self._reported_at = time.monotonic()
             threading.Thread(target=_relay, args=(self._process, self._news), daemon=True).start()
 
     def wait(self, note: Callable[[str], None], seconds: float = math.inf, silence: float | None = None) -> Path:
-        """Gives up as soon as it is silent for too long, or too slow to end in time."""
+        """Wait for the download, and return the path of the weights. `note` is given a message when data first arrives.
+
+        Raise DownloadError as soon as the download reports nothing for `silence` seconds, or is too slow to finish
+        within `seconds`.
+        """
         if not (self._path or self._failure):
             try:
                 self._follow(note, time.monotonic() + seconds, silence or _SECONDS_OF_SILENCE)
@@ -99,10 +109,11 @@ class Download:
         return self._path
 
     def _follow(self, note: Callable[[str], None], deadline: float, silence: float) -> None:
+        """Read the child process's reports until it ends. Raise if it fails, stalls or will miss `deadline`."""
         first: tuple[float, int] | None = None
         while True:
             try:
-                self._heard, line = self._news.get(timeout=max(self._heard + silence - time.monotonic(), 0))
+                self._reported_at, line = self._news.get(timeout=max(self._reported_at + silence - time.monotonic(), 0))
             except queue.Empty:
                 raise DownloadError(
                     "the download stalled" if first else "the Hugging Face Hub does not answer"
@@ -112,17 +123,18 @@ class Download:
                     raise DownloadError(" ".join(cause))
                 case ["bytes", done, total]:
                     if not first:
-                        first = self._heard, int(done)
+                        first = self._reported_at, int(done)
                         note(f"Downloading {self._repository} ({int(total) / 1e6:.0f} MB) from the Hugging Face Hub.")
-                    elapsed, gained = self._heard - first[0], max(int(done) - first[1], 1)
-                    ends = self._heard + elapsed / gained * (int(total) - int(done))
-                    if elapsed > _SECONDS_TO_JUDGE_PACE and ends > deadline and self._news.empty():
+                    elapsed, bytes_received = self._reported_at - first[0], max(int(done) - first[1], 1)
+                    expected_end = self._reported_at + elapsed / bytes_received * (int(total) - int(done))
+                    if elapsed > _SECONDS_TO_JUDGE_PACE and expected_end > deadline and self._news.empty():
                         raise DownloadError("the download is too slow for this time limit")
                 case []:
                     return
 
 
 def _relay(process: "subprocess.Popen[str]", news: "queue.Queue[tuple[float, str]]") -> None:
+    """Queue each line of the child process's output with its time of arrival, and an empty line at the end."""
     assert process.stdout
     with process.stdout:
         for line in process.stdout:
@@ -130,12 +142,13 @@ def _relay(process: "subprocess.Popen[str]", news: "queue.Queue[tuple[float, str
     news.put((time.monotonic(), ""))
 
 
-def _end(process: "subprocess.Popen[str]") -> None:
+def _kill(process: "subprocess.Popen[str]") -> None:
     process.kill()
     process.wait()
 
 
 def _download(repository: str) -> None:
+    """Download the weights in the child process, printing progress and errors for the parent to read."""
     from huggingface_hub import constants, hf_hub_download
     from huggingface_hub.errors import HfHubHTTPError
     from tqdm import tqdm

@@ -1,4 +1,4 @@
-"""What every source of images offers."""
+"""The types that every source of images shares, and the conversion of images to a common size and format."""
 
 import csv
 import hashlib
@@ -26,146 +26,160 @@ from avidity.errors import AvidityError
 
 Label = int | str
 Pixels = NDArray[Any]
-"""Images of (count, height, width, bands)."""
+"""A batch of images, with shape (count, height, width, bands)."""
 
 Pace = Callable[[float], None]
-"""Told how many more seconds reading is expected to take. It may raise to end it."""
+"""A callback that is given the estimated seconds of reading that remain. It may raise to stop the reading."""
 
 CHUNK_ELEMENTS = 1 << 22
-"""Images are handled in chunks of about this many numbers, to bound memory."""
+"""Images are processed in chunks of about this many array elements, to bound memory use."""
 _LARGE_IMAGE = 1 << 24
+"""An image with at least this many array elements is resized in strips."""
 _SECONDS_TO_JUDGE_PACE = 0.3
-_DAMAGE = (OSError, ValueError, EOFError, csv.Error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+_ERRORS = (OSError, ValueError, EOFError, csv.Error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, zlib.error)
+"""The exceptions that reading a damaged file can raise."""
 
 
 @dataclass(frozen=True)
 class Canvas:
-    """The common form that all images of a run are brought to."""
+    """The size, band count and dtype that all images of a run are converted to, and how they are converted."""
 
     height: int
     width: int
     bands: int
     dtype: str
-    """uint8, uint16 or float32."""
+    """The type in which pixels are stored: uint8, uint16 or float32."""
     is_mosaic: bool = False
-    """Whether the images are cut into tiles in place of being resized."""
+    """Whether each image becomes a mosaic of tiles cut at full resolution, instead of being resized."""
     padding: tuple[float, ...] = ()
-    """Each band's value in the margins of an image that keeps its proportions. Without it images are stretched."""
+    """Each band's fill value for padding, which preserves an image's aspect ratio. If empty, images are stretched."""
     no_data: tuple[float, ...] = ()
     """The values that marked missing pixels in many of the training images."""
     limits: Limits = ()
-    """What images are clipped to before they are resized, if there are such values."""
+    """The range that each band is clipped to before resizing. It is empty unless there are no-data values."""
     scale: Scale | None = None
-    """Of the training images, once they have been read."""
+    """The range of the training images' pixel values, once they have been read."""
 
     @property
     def shape(self) -> tuple[int, int, int]:
+        """The (height, width, bands) of a converted image."""
         return (MOSAIC_SIDE, MOSAIC_SIDE, self.bands) if self.is_mosaic else (self.height, self.width, self.bands)
 
     @property
     def chunk_size(self) -> int:
-        """The same for a mosaic, so that the two can be read in step."""
+        """The number of images in a chunk. It ignores `is_mosaic`, so images and their mosaics can be read in step."""
         return max(1, CHUNK_ELEMENTS // (self.height * self.width * self.bands))
 
     def inner_size(self, size: Sequence[int]) -> tuple[int, int]:
-        """The height and width that an image of this size is resized to."""
+        """Return the (height, width) that an image of this size is resized to, before any padding."""
         return size_within(size, self.height, self.width) if self.padding else (self.height, self.width)
 
 
 @dataclass(frozen=True)
 class Chunk:
+    """A batch of images that have been read and converted to a canvas, and the errors of any that could not be."""
+
     rows: Sequence[int]
+    """The index of each image within its source."""
     images: Tensor
-    """(rows, bands, height, width) in float32 or, for a draft of an 8-bit canvas, perhaps in uint8."""
+    """The pixels, with shape (rows, bands, height, width): float32, or possibly uint8 in a draft on an 8-bit canvas."""
     checksums: Sequence[int]
-    """Of each image as it was given, which no change to a decoder or the resize affects."""
+    """A checksum of each original image, which no change to a decoder or to the resizing can affect."""
     problems: Mapping[int, str] = field(default_factory=dict)
-    """Why each of the rows that are missing could not be read."""
+    """The error message of each row that could not be read and is missing from `rows`."""
     dtypes: Sequence[str] = ()
-    """Each image's own type."""
+    """The dtype of each image, which may differ from that of the canvas."""
     extremes: Extremes | None = None
-    """Of each image as it was given, unless it and the canvas have 8 bits."""
+    """The extreme pixel values of each original image, or None if the images and the canvas are 8-bit."""
 
     def without(self, problems: Mapping[int, str]) -> "Chunk":
-        """Leaves out these rows, for these reasons."""
+        """Return this chunk without the rows in `problems`, which maps each row to the reason for dropping it."""
         if not problems:
             return self
-        kept = [place for place, row in enumerate(self.rows) if row not in problems]
+        kept = [index for index, row in enumerate(self.rows) if row not in problems]
         return replace(
             self,
-            rows=[self.rows[place] for place in kept],
+            rows=[self.rows[index] for index in kept],
             images=self.images[kept],
-            checksums=[self.checksums[place] for place in kept],
+            checksums=[self.checksums[index] for index in kept],
             problems=dict(sorted({**self.problems, **problems}.items())),
-            dtypes=[self.dtypes[place] for place in kept],
+            dtypes=[self.dtypes[index] for index in kept],
             extremes=None if self.extremes is None else self.extremes[kept],
         )
 
 
 class Images(Protocol):
+    """A sequence of images, from files or an array, that can be read in chunks."""
+
     def name(self, row: int) -> str:
-        """What to call an image in output and messages."""
+        """Return the name by which output and messages refer to the image in this row."""
 
     def __len__(self) -> int: ...
 
     def natural_canvas(self) -> Canvas:
-        """The form that suits these images, before any limit on size."""
+        """Return the size, band count and dtype that suit these images, before any limit on size is applied."""
 
     def sample(self) -> "Images":
-        """A few, spread evenly."""
+        """Return a small, evenly spaced subset of the images."""
 
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
-        """In order. `draft` allows decoding JPEGs at reduced size."""
+        """Yield the images in order, converted to `canvas`. `draft` allows decoding JPEGs at reduced size."""
 
 
 @dataclass(frozen=True)
 class LabelledImages:
+    """The images and labels of one split of a data set."""
+
     images: Images
     labels: Sequence[Label]
     notes: tuple[str, ...] = ()
+    """Messages for the user about how the data was interpreted."""
     paths: Sequence[str] = ()
-    """Within the data set, with forward slashes."""
+    """Each image's path within the data set, with forward slashes. It is empty if the images have no paths."""
     columns: Mapping[str, Sequence[Label]] = field(default_factory=dict)
+    """Per-image metadata, such as a patient number, by column heading."""
 
 
 class Pacer:
-    """Tells a Pace how long the rest will take, once there is something to judge by."""
+    """Estimates the seconds of reading that remain, and reports them to a Pace callback."""
 
     def __init__(self, pace: Pace, total: float) -> None:
         self._pace, self._total, self._started = pace, total, time.monotonic()
 
     def reached(self, done: float) -> None:
+        """Note that `done` of the total is finished, and report an estimate if enough time has passed to make one."""
         if done and (elapsed := time.monotonic() - self._started) > _SECONDS_TO_JUDGE_PACE:
             self._pace(elapsed / done * (self._total - done))
 
 
 def checksum(content: bytes) -> int:
-    """Of 48 bits, which JSON holds exactly."""
+    """Return a 48-bit checksum of `content`, which is small enough for a JSON number to hold exactly."""
     return int.from_bytes(hashlib.sha256(content).digest()[:6])
 
 
 def unhurried(seconds: float) -> None:
-    pass
+    """Ignore an estimate of the remaining reading time. This is the Pace callback for reading with no time limit."""
 
 
 @contextmanager
 def reading(path: Path, cure: str) -> Iterator[None]:
+    """Turn errors from reading the file at `path` into an AvidityError. `cure` is the advice for a damaged file."""
     try:
         yield
     except MemoryError:
         raise AvidityError(f"{path} does not fit in memory. Save the images smaller, or as class folders.") from None
-    except _DAMAGE as error:
+    except _ERRORS as error:
         raise AvidityError(f"Cannot read {path} ({' '.join(str(error).split())}). {cure}") from None
 
 
 def as_tensor(pixels: Pixels) -> Tensor:
-    """A float32 copy of (count, bands, height, width)."""
+    """Copy (count, height, width, bands) pixels to a float32 tensor of shape (count, bands, height, width)."""
     with np.errstate(over="ignore"):  # The lowest float64 is a common no-data value.
         return torch.from_numpy(np.array(pixels, dtype=np.float32, order="C")).permute(0, 3, 1, 2)
 
 
 def clipped(images: Tensor, canvas: Canvas) -> Tensor:
-    """Brings no-data values close to the data. It comes before the resize, which would smear them."""
+    """Clip no-data values to the canvas's limits. This must come before resizing, which would smear them."""
     if not canvas.limits:
         return images
     low, high = (images.new_tensor(ends).view(-1, 1, 1) for ends in zip(*canvas.limits, strict=True))
@@ -173,7 +187,10 @@ def clipped(images: Tensor, canvas: Canvas) -> Tensor:
 
 
 def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
-    """Resizes or cuts, and converts between grey and colour. Other band counts must match already."""
+    """Convert images to the canvas: resize them or cut them into tiles, and convert between grey and colour.
+
+    Band counts other than 1 and 3 must already match the canvas.
+    """
     if canvas.is_mosaic:
         rows, columns = (mosaic_lines(side).numpy() for side in pixels.shape[1:3])
         return with_bands(clipped(as_tensor(pixels.take(rows, 1).take(columns, 2)), canvas), canvas.bands)
@@ -182,11 +199,12 @@ def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
 
 
 def with_margins(images: Tensor, canvas: Canvas) -> Tensor:
-    """Takes images that have the canvas's bands and its inner size."""
+    """Pad images to the canvas's size, if it uses padding. They must already have its bands and its inner size."""
     return pad(images, canvas.height, canvas.width, canvas.padding) if canvas.padding else images
 
 
 def with_bands(images: Tensor, bands: int) -> Tensor:
+    """Convert images of shape (count, bands, height, width) from grey to RGB or back, to have `bands` bands."""
     if (images.shape[1], bands) == (3, 1):
         # ITU-R BT.601, as a difference from green so that a grey image keeps its exact values.
         red, green, blue = images.split(1, dim=1)
@@ -195,7 +213,10 @@ def with_bands(images: Tensor, bands: int) -> Tensor:
 
 
 def _narrowed(pixels: Pixels, width: int, canvas: Canvas) -> Tensor:
-    """The resize works along rows first, so a huge image can go in strips and never be held whole in floats."""
+    """Return the images as a clipped float tensor, with huge images already resized to `width`.
+
+    Resizing handles the width first, so a huge image can be done in strips and is never held whole as floats.
+    """
     if pixels[0].size < _LARGE_IMAGE:
         return clipped(as_tensor(pixels), canvas)
     strips = np.array_split(pixels, min(pixels[0].size // CHUNK_ELEMENTS, pixels.shape[1]), axis=1)
@@ -203,4 +224,5 @@ def _narrowed(pixels: Pixels, width: int, canvas: Canvas) -> Tensor:
 
 
 def bands_convert(bands: int, canvas: Canvas) -> bool:
+    """Return whether images with this many bands can be converted to the canvas's number of bands."""
     return bands == canvas.bands or {bands, canvas.bands} == {1, 3}

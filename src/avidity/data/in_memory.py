@@ -1,4 +1,4 @@
-"""What a Python caller may give as X: arrays, tensors, paths, PIL images or a torch Dataset."""
+"""Converts what a Python caller may pass as X: arrays, tensors, paths, PIL images or a torch Dataset."""
 
 import io
 import os
@@ -25,10 +25,11 @@ from avidity.errors import AvidityError
 from avidity.settings import DataSettings
 
 GROUPS = "groups"
-"""The column that holds fit's groups."""
+"""The heading of the column that holds the `groups` argument of `fit`."""
 
 
 def as_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> Data:
+    """Convert the estimator's X, y and groups arguments to a data set: either its path, or images in memory."""
     if isinstance(X, str | os.PathLike):
         if y is not None or groups is not None:
             raise AvidityError(
@@ -40,17 +41,21 @@ def as_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> Data:
         raise AvidityError("There are no labels. Give y, or a Dataset of (image, label) pairs.")
     columns = {"y": as_labels(as_column(own_labels if y is None else y, "Label", "y"), "y")}
     if isinstance(groups, str):
-        raise AvidityError("groups is one text. Give a list with each image's patient, plate or video.")
+        raise AvidityError("groups is a single string. Give a list with each image's patient, plate or video.")
     if groups is not None:
         columns[GROUPS] = [str(group) for group in as_column(groups, "Group", "groups").tolist()]
     for name, column in columns.items():
         if len(column) != len(images):
-            raise AvidityError(f"X has {len(images)} images but {name} has {len(column)} entries. Give one an image.")
+            raise AvidityError(f"X has {len(images)} images but {name} has {len(column)} entries. Give one per image.")
     return InMemory(LabelledImages(images, columns.pop("y"), columns=columns))
 
 
 def as_inputs(X: Any, canvas: Canvas) -> list[Images]:
-    """Of data in parts that only `fit` and `evaluate` take, the test part."""
+    """Convert X to images for prediction.
+
+    If X names a data set in a form that only `fit` and `evaluate` otherwise take (an .npz file, IDX files or a public
+    data set), its test set is used, or all of its splits if it has no test set.
+    """
     if isinstance(X, Image.Image):
         X = [X]
     if isinstance(X, list) and _holds_numbers(X):
@@ -68,10 +73,12 @@ def as_inputs(X: Any, canvas: Canvas) -> list[Images]:
 
 
 def _holds_numbers(values: Any) -> bool:
+    """Return whether `values` is a number or a nested list of numbers, judging by the first element."""
     return bool(values) and _holds_numbers(values[0]) if isinstance(values, list) else isinstance(values, int | float)
 
 
 def _images_and_labels(X: Any) -> tuple[Images, list[Any]]:
+    """Return the images in X, and the labels too if its items are (image, label) pairs."""
     if isinstance(X, torch.Tensor) or hasattr(X, "__array__"):
         X = as_array(X)
         if X.dtype.kind not in "OU":
@@ -79,10 +86,10 @@ def _images_and_labels(X: Any) -> tuple[Images, list[Any]]:
         X = X[:, 0] if X.ndim == 2 and X.shape[1] == 1 else X
     if not isinstance(X, Iterable | Dataset):
         raise AvidityError(f"X is a {type(X).__name__}. Give an array, a list of paths or images, or a Dataset.")
-    # torchvision's ImageFolder, whose files avidity reads faster itself.
+    # Take the file paths of a torchvision ImageFolder, since avidity reads the files faster itself.
     if type(X).__name__ == "ImageFolder" and not (vars(X)["transform"] or vars(X)["target_transform"]):
         X = vars(X)["samples"]
-    # A Dataset may be larger than memory, and may give another image each time.
+    # A Dataset's images go to disk, as it may be larger than memory and may return a different image on each access.
     spool, files = Spool() if isinstance(X, Dataset) else None, []
     labels: list[NDArray[Any]] = []
     for row, item in enumerate(_items(X)):
@@ -92,7 +99,7 @@ def _images_and_labels(X: Any) -> tuple[Images, list[Any]]:
         if isinstance(item, str | os.PathLike):
             files.append(ImageFile(os.fspath(item)))
         else:
-            load = partial(_as_npy, item if isinstance(item, Image.Image) else _checked(item, row))
+            load = partial(_as_npy, item if isinstance(item, Image.Image) else _as_image_array(item, row))
             files.append(ImageFile(f"X[{row}]", spool.add(load()) if spool else load))
     if not files:
         raise AvidityError("X is empty. Give at least one image.")
@@ -104,7 +111,8 @@ def _items(X: Any) -> Iterator[Any]:
     return (X[row] for row in range(len(X))) if by_index else iter(X)
 
 
-def _checked(item: Any, row: int) -> NDArray[Any]:
+def _as_image_array(item: Any, row: int) -> NDArray[Any]:
+    """Return an item of X as an array of shape (height, width, bands). Raise if it is not an image."""
     pixels = as_array(item)
     if pixels.dtype.kind not in "buif" or pixels.ndim not in (2, 3) or not pixels.size:
         raise AvidityError(f"X[{row}] is not a path, a PIL image, or an array of (height, width[, bands]).")
@@ -118,12 +126,13 @@ def _as_npy(image: Image.Image | NDArray[Any]) -> bytes:
 
 
 def as_column(values: Any, kind: str, origin: str) -> NDArray[Any]:
-    """Labels or groups, none of which is missing."""
+    """Return labels or groups as an array, and raise if any is missing. `kind` and `origin` word the error."""
     refuse_missing(as_array(values) if isinstance(values, torch.Tensor) else values, kind, origin)
     return as_array(values)
 
 
 def as_array(values: Any) -> NDArray[Any]:
+    """Convert a tensor on any device, or anything array-like, to a NumPy array."""
     if isinstance(values, torch.Tensor):
         return (values.float() if values.dtype == torch.bfloat16 else values).numpy(force=True)
     return np.asarray(values)

@@ -1,4 +1,4 @@
-"""Public data sets by name. torchvision downloads and checks them, into a cache folder."""
+"""Loads public data sets by name. torchvision downloads them into a cache folder and verifies them."""
 
 import os
 import threading
@@ -25,11 +25,13 @@ _CLASSES = {
     "cifar100": "CIFAR100",
     "svhn": "SVHN",
 }
+"""The name of each data set's class in torchvision.datasets."""
 _LONGEST_STALL = 8.0
+"""The seconds without progress after which a download is abandoned."""
 
 
 def named_parts(name: str) -> Source:
-    """Nothing for an unknown name."""
+    """Return the splits of the public data set with this name, or an empty dict if the name is unknown."""
     name = name.lower().replace("_", "-").replace("cifar-", "cifar").replace("fashionm", "fashion-m")
     if name == "digits":
         return {"train": _digits}
@@ -37,6 +39,7 @@ def named_parts(name: str) -> Source:
 
 
 def cache_folder() -> Path:
+    """Return the folder for downloaded data sets: $AVIDITY_CACHE if it is set, or else the user's cache folder."""
     return Path(os.environ.get("AVIDITY_CACHE") or user_cache_path("avidity"))
 
 
@@ -51,8 +54,8 @@ def _load(name: str, part: str) -> LabelledImages:
     from torchvision import datasets
 
     folder = cache_folder() / name
-    which: dict[str, Any] = {"split": part} if name == "svhn" else {"train": part == "train"}
-    open_set = partial(getattr(datasets, _CLASSES[name]), folder, **which)
+    split_argument: dict[str, Any] = {"split": part} if name == "svhn" else {"train": part == "train"}
+    open_set = partial(getattr(datasets, _CLASSES[name]), folder, **split_argument)
     try:
         try:
             dataset = open_set()
@@ -69,7 +72,10 @@ def _load(name: str, part: str) -> LabelledImages:
 
 
 def _unless_stalled(download: Callable[[], Any], folder: Path) -> Any:
-    """torchvision sets no timeout, and behind some firewalls a connection neither opens nor fails."""
+    """Return the result of `download`, or raise TimeoutError if the files in `folder` stop growing.
+
+    torchvision sets no timeout, and behind some firewalls a connection neither opens nor fails.
+    """
     result: Future[Any] = Future()
 
     def work() -> None:

@@ -1,4 +1,4 @@
-"""Finds no-data values, such as -9999, which would swamp the mean and deviation that all images are scaled by."""
+"""Finds no-data values such as -9999, which would distort the mean and standard deviation that normalise the images."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -9,34 +9,43 @@ from numpy.typing import NDArray
 from avidity.data.scale import FAR, are_steady
 
 Extremes = NDArray[np.float64]
-"""(images, bands, 4): the lowest value, the next lowest, the next highest, and the highest."""
+"""The lowest, second lowest, second highest and highest value in each band of each image: shape (images, bands, 4)."""
 Limits = tuple[tuple[float, float], ...]
-"""The lowest and highest value of each band."""
+"""The (lowest, highest) value that each band is clipped to."""
 
-_USUAL_MARKS, _HUGE = (99, 999, 9999, 99_999, 999_999, 32_767, 32_768, 65_535), 1e9
-_FEW = 3
+_USUAL_NO_DATA, _HUGE = (99, 999, 9999, 99_999, 999_999, 32_767, 32_768, 65_535), 1e9
+"""The magnitudes of conventional no-data values, and the magnitude above which any value counts as one."""
+_MOST_LEFT_OUT = 3
+"""Up to this many images with extreme values (and at most a tenth of all) are left out instead of being clipped."""
 _DRAFT_STRIDE = 5
+"""The step, in pixels along each axis, at which `extremes` samples an image in draft mode."""
 _MARGIN = 0.1
-"""No-data pixels are put this share of the range's width outside it, where a network can still tell them from data."""
+"""No-data pixels are clipped to this share of the data's range outside it, so a network can tell them from data."""
 
 
 @dataclass(frozen=True)
 class Findings:
+    """The result of searching a data set for no-data values. It is false if nothing was found."""
+
     strays: NDArray[np.bool_]
-    """The few images to leave out."""
+    """A mask of the few images to leave out, because their values lie far from those of the others."""
     marked: NDArray[np.bool_]
-    """The many images with no-data pixels, which are kept."""
+    """A mask of the images that have no-data pixels, when there are so many that they are kept and clipped."""
     marks: list[float]
+    """The distinct no-data values in the images that are kept."""
     limits: Limits
-    """What to clip all images to, if any are marked."""
+    """The range to clip each band of every image to. It is empty unless some images are `marked`."""
 
     def __bool__(self) -> bool:
         return bool(self.strays.any() or self.marks)
 
 
 def extremes(pixels: NDArray[Any], *, draft: bool = False) -> Extremes:
-    """Of images of (count, height, width, bands). A draft takes the inner two from a sample of the pixels."""
-    low, high = _reduced(np.minimum, pixels), _reduced(np.maximum, pixels)
+    """Return the two lowest and two highest values in each band of images of shape (count, height, width, bands).
+
+    With `draft`, the second lowest and second highest values come from a sample of the pixels.
+    """
+    low, high = _reduce_per_band(np.minimum, pixels), _reduce_per_band(np.maximum, pixels)
     sample = pixels[:, ::_DRAFT_STRIDE, ::_DRAFT_STRIDE] if draft else pixels
     values = np.ascontiguousarray(sample.transpose(0, 3, 1, 2)).reshape(*low.shape[:2], -1)
     next_low = np.where(values > low, values, high).min(2, keepdims=True)
@@ -44,20 +53,25 @@ def extremes(pixels: NDArray[Any], *, draft: bool = False) -> Extremes:
     return np.concatenate([low, next_low, next_high, high], 2, dtype=np.float64)
 
 
-def _reduced(function: np.ufunc, pixels: NDArray[Any]) -> NDArray[Any]:
-    """To (count, bands, 1). NumPy is slow to reduce all axes but a short last one, so the rows go first."""
+def _reduce_per_band(function: np.ufunc, pixels: NDArray[Any]) -> NDArray[Any]:
+    """Reduce each band of each image with `function`, to shape (count, bands, 1).
+
+    The rows are reduced first, because NumPy is slow to reduce every axis but a short last one.
+    """
     rows = function.reduce(pixels, 1).transpose(0, 2, 1).copy() if pixels.shape[3] > 1 else pixels
     return function.reduce(rows.reshape(len(pixels), pixels.shape[3], -1), 2, keepdims=True)
 
 
 def is_usual_mark(values: NDArray[np.float64]) -> NDArray[np.bool_]:
-    return np.isin(np.abs(values), _USUAL_MARKS) | (np.abs(values) > _HUGE)
+    """Return a mask of the values that are conventional no-data values, such as -9999, 65535 or anything huge."""
+    return np.isin(np.abs(values), _USUAL_NO_DATA) | (np.abs(values) > _HUGE)
 
 
 def find_no_data(found: Extremes, dtype: str) -> Findings:
+    """Find the no-data values and the outlier images in a data set, given the extreme values of every image."""
     ranges = np.array([_range_of_data(band) for band in found.swapaxes(0, 1)])
     is_mark = (found < ranges[:, :1]) | (found > ranges[:, 1:])
-    marked, few = np.asarray(is_mark.any((1, 2))), min(_FEW, len(found) // 10)
+    marked, few = np.asarray(is_mark.any((1, 2))), min(_MOST_LEFT_OUT, len(found) // 10)
     if marked.sum() <= few:
         return Findings(marked | _outliers(found, few), np.zeros_like(marked), [], ())
     limits = ranges + np.diff(ranges) * [-_MARGIN, _MARGIN]
@@ -68,9 +82,10 @@ def find_no_data(found: Extremes, dtype: str) -> Findings:
 
 
 def _range_of_data(band: NDArray[np.float64]) -> tuple[float, float]:
-    """Without values that lie far from all others, if they are the usual marks or alone at their end of the range.
+    """Return the lowest and highest value of a band over all images, ignoring no-data values.
 
-    Far values that vary, such as the brightness of stars, are data.
+    A value is ignored if it lies far from all others and is either a conventional no-data value or alone at its end of
+    the range. Far values that vary, such as the brightness of stars, are data.
     """
     values = np.unique(band)
     core = values[~is_usual_mark(values)]
@@ -82,7 +97,10 @@ def _range_of_data(band: NDArray[np.float64]) -> tuple[float, float]:
 
 
 def _outliers(found: Extremes, few: int) -> NDArray[np.bool_]:
-    """A few images whose values lie far from those of a steady set, as when no-data pixels were resampled."""
+    """Return a mask of the few images whose values lie far outside the scale that the other images share.
+
+    Resampled no-data pixels are one cause. Up to `few` images are marked at each end of the range.
+    """
     lows, highs = found.min((1, 2)), found.max((1, 2))
     low, high = np.sort(lows)[few], np.sort(highs)[-1 - few]
     if low >= high or not are_steady(np.maximum(-lows, highs)):

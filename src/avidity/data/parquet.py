@@ -1,4 +1,4 @@
-"""Parquet files in Hugging Face's layout: a column of {bytes, path}, with the class names in the schema."""
+"""Reads Parquet files in Hugging Face's layout: an image column of {bytes, path}, and class names in the schema."""
 
 import json
 from collections.abc import Sequence
@@ -15,11 +15,14 @@ from avidity.data.scratch import Spool
 from avidity.errors import AvidityError, some
 
 _BATCH_ROWS = 64
-_CURE = "It is not a whole Parquet file; download it again."
+_ADVICE = "It is not a whole Parquet file; download it again."
 
 
 def parquet_parts(root: Path, shards: Sequence[Path], label: str | None, pace: Pace) -> Source:
-    """A shard's part is in its name or its folder's: data/train-00000-of-00002.parquet, or train/0000.parquet."""
+    """Return the splits of a Parquet data set. `label` is the heading of the label column, or None to detect it.
+
+    A shard's split comes from its own name or its folder's: data/train-00000-of-00002.parquet, or train/0000.parquet.
+    """
     named: dict[Part | None, list[Path]] = {}
     folders = {shard: shard.parent.name if shard != root else "" for shard in shards}
     by_stem, by_folder = parts_named({shard.stem for shard in shards}), parts_named(set(folders.values()))
@@ -27,8 +30,8 @@ def parquet_parts(root: Path, shards: Sequence[Path], label: str | None, pace: P
         named.setdefault(by_stem.get(shard.stem) or by_folder.get(folders[shard]), []).append(shard)
     if None in named and len(named) > 1:
         raise AvidityError(f"It is unclear which part {named[None][0]} is. Put train, validation or test in its name.")
-    if twice := next((own for own in named.values() if len({shard.parent for shard in own}) > 1), None):
-        parents = sorted({str(shard.parent) for shard in twice})
+    if scattered := next((files for files in named.values() if len({shard.parent for shard in files}) > 1), None):
+        parents = sorted({str(shard.parent) for shard in scattered})
         raise AvidityError(f"{root} holds several data sets. Give one of their folders: {some(parents)}.")
     if not label:
         _refuse_nested_labels(shards[0])
@@ -49,10 +52,10 @@ def parquet_parts(root: Path, shards: Sequence[Path], label: str | None, pace: P
 
 
 def _refuse_nested_labels(shard: Path) -> None:
-    """Lists are not read, so some other column would be taken for the labels."""
+    """Raise if the label column holds lists or records. These are not read, so another column would be used instead."""
     import pyarrow.parquet
 
-    with reading(shard, _CURE):
+    with reading(shard, _ADVICE):
         known = [column for column in pyarrow.parquet.read_schema(shard) if is_label_heading(column.name)]
     if known and all(pyarrow.types.is_nested(column.type) for column in known):
         raise AvidityError(
@@ -62,15 +65,17 @@ def _refuse_nested_labels(shard: Path) -> None:
 
 
 def find_shards(path: Path) -> list[Path]:
+    """Return the Parquet files at `path`, which is a file or a folder to search recursively."""
     found = [path] if path.is_file() else sorted(path.rglob("*.parquet"))
     return [
-        one
-        for one in found
-        if one.suffix.lower() == ".parquet" and not any(map(is_clutter, one.relative_to(path).parts))
+        file
+        for file in found
+        if file.suffix.lower() == ".parquet" and not any(map(is_clutter, file.relative_to(path).parts))
     ]
 
 
 def read_parquet(shards: Sequence[Path], pace: Pace) -> Table:
+    """Read Parquet shards into one Table, copying their embedded images to a temporary file."""
     import pyarrow.parquet
 
     spool, paths, places = Spool(), [], []
@@ -78,7 +83,7 @@ def read_parquet(shards: Sequence[Path], pace: Pace) -> Table:
     columns: dict[str, list[Label]] = {}
     pacer, done = Pacer(pace, len(shards)), 0.0
     for shard in shards:
-        with reading(shard, _CURE):
+        with reading(shard, _ADVICE):
             table = pyarrow.parquet.ParquetFile(shard)
             image, plain = _kinds_of_column(shard, table.schema_arrow)
             if files and plain != list(columns):
@@ -106,7 +111,7 @@ def read_parquet(shards: Sequence[Path], pace: Pace) -> Table:
 
 
 def _kinds_of_column(shard: Path, schema: Any) -> tuple[str, list[str]]:
-    """The column of images, and those that could hold labels or groups."""
+    """Return the name of the image column, and the names of the columns that could hold labels or groups."""
     from pyarrow import types
 
     def is_image(kind: Any) -> bool:
@@ -120,6 +125,7 @@ def _kinds_of_column(shard: Path, schema: Any) -> tuple[str, list[str]]:
 
 
 def _class_names(schema: Any) -> dict[str, list[str]]:
+    """Return the class names that Hugging Face's metadata lists for each column of class numbers."""
     features = json.loads((schema.metadata or {}).get(b"huggingface", "{}")).get("info", {}).get("features", {})
     return {
         name: feature["names"] for name, feature in features.items() if isinstance(feature, dict) and "names" in feature
@@ -127,6 +133,7 @@ def _class_names(schema: Any) -> dict[str, list[str]]:
 
 
 def _label(cell: Any, names: Sequence[str] | None) -> Label:
+    """Convert a cell to an integer or a string, or to its class name if `names` is given. A missing cell gives ""."""
     if names and isinstance(cell, int):
         return names[cell] if 0 <= cell < len(names) else ""  # A hidden test label is -1.
     if cell is None or cell != cell:

@@ -1,4 +1,4 @@
-"""The columns of a table that say which rows are for training, validation and testing."""
+"""Finds the columns of a table that assign its rows to the training, validation and test splits."""
 
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -13,33 +13,44 @@ _LISTING_HEADINGS = ("traintest", "trainortest", "traintestsplit", "trainvaltest
 _LIKELY_HEADING_WORDS = {*_PART_HEADINGS, "splits", "set", "dataset", "usage", "fold", "part", "phase", "stage"}
 _FLAG_HEADING_WORDS = {"is", "in", "use", "used", "as", "flag"}
 _MOST_NAMES = 200
-"""A column with more distinct cells holds something else, and is slow to look through."""
+"""A column with more distinct values than this is not a split column, and would be slow to search for split names."""
 _YES, _NO = {"1", "1.0", "true", "t", "yes", "y", "x"}, {"0", "0.0", "false", "f", "no", "n"}
+"""The lower-case cell values that mean yes (`_YES`) and no (`_NO`) in a flag column such as is_test."""
 _PREFERENCE: tuple[Part, ...] = ("train", "test", "val")
-"""A row takes the first that its cells allow, so is_test=0 trains and is_train=0 tests."""
+"""A row goes to the first of these splits that its cells allow, so is_test=0 means train and is_train=0 means test."""
 
 Columns = Mapping[str, Sequence[Label]]
+"""A table's cells, by column heading."""
 
 
 @dataclass(frozen=True)
 class PartColumn:
+    """A table column that assigns rows to splits, either by name (split=train) or as a flag (is_test=1)."""
+
     cells: Sequence[Label]
     meanings: Mapping[Label, set[Part]]
-    """The parts that a cell allows its row. A cell that is missing here is an error."""
+    """For each cell value, the splits that its row may be in. A value that is not listed here is an error."""
     cure: str
+    """The advice that ends the error message about an unrecognised cell value."""
 
 
 def part_columns(columns: Columns) -> dict[str, PartColumn]:
-    """Known by their cells more than by their headings, since one that is missed has test images trained on."""
-    named = {heading: column for heading, cells in columns.items() if (column := _of_names(heading, cells))}
+    """Return the columns that assign rows to splits, by heading.
+
+    Cell values count for more than headings, because overlooking such a column would train on test images.
+    """
+    named = {heading: column for heading, cells in columns.items() if (column := _split_name_column(heading, cells))}
     has_test = any({"test"} in column.meanings.values() for column in named.values())
-    rest = [heading for heading in columns if not (has_test and _is_doubtful(heading))]
-    return {heading: column for heading in rest if (column := _of_flags(heading, columns))} | named
+    rest = [heading for heading in columns if not (has_test and _is_ambiguous_flag(heading))]
+    return {heading: column for heading in rest if (column := _split_flag_column(heading, columns))} | named
 
 
 def assign_parts(columns: Mapping[str, PartColumn], places: Sequence[str]) -> tuple[list[Part], list[str]]:
-    """Each row's part, and notes on how cells other than train, val and test were taken."""
-    # A column that says train throughout overrules no other: it only tells where the rows came from.
+    """Return each row's split, and notes on how values other than train, val and test were interpreted.
+
+    `places` names each row for error messages.
+    """
+    # A column that says train in every row only records where the rows came from, so it overrules no other.
     columns = {
         heading: column
         for heading, column in columns.items()
@@ -62,6 +73,7 @@ def assign_parts(columns: Mapping[str, PartColumn], places: Sequence[str]) -> tu
 
 
 def _part_of_row(columns: Mapping[str, PartColumn], cells: Sequence[Label], place: str) -> Part:
+    """Return the split of one row, given its cell in each of the split columns."""
     allowed = set(_PREFERENCE)
     for (heading, column), cell in zip(columns.items(), cells, strict=True):
         if cell not in column.meanings:
@@ -73,7 +85,8 @@ def _part_of_row(columns: Mapping[str, PartColumn], cells: Sequence[Label], plac
     return min(allowed, key=_PREFERENCE.index)
 
 
-def _of_names(heading: str, cells: Sequence[Label]) -> PartColumn | None:
+def _split_name_column(heading: str, cells: Sequence[Label]) -> PartColumn | None:
+    """Parse a column of split names, such as train and test. Return None if the column holds something else."""
     counts, words = Counter(map(str, cells)), words_in(heading)
     has_blanks = bool(counts.pop("", 0))
     named = parts_named(counts) if len(counts) <= _MOST_NAMES else {}
@@ -91,25 +104,25 @@ def _of_names(heading: str, cells: Sequence[Label]) -> PartColumn | None:
             or (has_train and is_whole and len(parts) > 1)  # train and test_unseen
         ):
             return None
-    # Here dev needs no train beside it.
+    # The column is now known to assign splits, so "dev" counts as one even without "train" beside it.
     meanings = {cell: {part} for cell in set(cells) if (part := named.get(str(cell)) or part_named(str(cell)))}
     return PartColumn(cells, meanings, "Write train, val or test or, if it does not assign parts, remove that column.")
 
 
-def _is_doubtful(heading: str) -> bool:
-    """Such a flag may as well say that a photo shows a train, or that a measurement is valid."""
+def _is_ambiguous_flag(heading: str) -> bool:
+    """Return whether a flag's heading is ambiguous: "train" may mark photos of trains, and "is_valid" good data."""
     words = words_in(heading)
     return words == ["is", "valid"] or (len(words) == 1 and words[0] not in ("holdout", "heldout"))
 
 
-def _of_flags(heading: str, columns: Columns) -> PartColumn | None:
-    """A column such as is_test."""
+def _split_flag_column(heading: str, columns: Columns) -> PartColumn | None:
+    """Parse a yes/no column that assigns a split, such as is_test. Return None if the column is something else."""
     part, cells = part_named(heading), columns[heading]
     if not part or not _FLAG_HEADING_WORDS.issuperset(other_words(heading)):
         return None
     answers = Counter(str(cell).lower() for cell in cells)
     yes, no = (sum(answers[word] for word in words) for words in (_YES, _NO))
-    if _is_doubtful(heading):
+    if _is_ambiguous_flag(heading):
         is_one_of_many = sum(_are_flags(other) for name, other in columns.items() if not part_named(name)) > 1
         if (
             len(columns) == 1
@@ -121,13 +134,13 @@ def _of_flags(heading: str, columns: Columns) -> PartColumn | None:
             return None
     elif "is" not in words_in(heading) and not _are_flags(cells):
         return None
-    # A blank means no only where nothing else does.
+    # A blank cell means no only if the column has no explicit no.
     meanings = {word: {part} if word in _YES else set(_PREFERENCE) - {part} for word in _YES | (_NO if no else {""})}
     known = {cell: meanings[str(cell).lower()] for cell in set(cells) if str(cell).lower() in meanings}
     return PartColumn(cells, known, "Write 1 or 0 or, if it does not assign parts, rename that column.")
 
 
 def _are_flags(cells: Sequence[Label]) -> bool:
-    """Whether the cells say yes or no, but for the odd typo."""
+    """Return whether over 90% of the non-blank cells say yes or no, which allows for a few typos."""
     filled = [str(cell).lower() for cell in cells if cell != ""]
     return sum(cell in _YES or cell in _NO for cell in filled) > 0.9 * len(filled)

@@ -1,4 +1,7 @@
-"""From the bytes of an image file to its upright pixels. Pillow reads all but what it would cut down."""
+"""Decodes the bytes of an image file into upright pixels.
+
+Pillow does the decoding, except for files of which it would lose bit depth or bands.
+"""
 
 import io
 from collections.abc import Callable
@@ -13,28 +16,34 @@ from avidity.data.deep import deep_pixels
 from avidity.data.limits import MOST_PIXELS
 
 Bitmap = NDArray[Any]
-"""(height, width, bands)"""
+"""The pixels of one image, with shape (height, width, bands)."""
 Size = tuple[int, int]
+"""An image's (height, width) in pixels."""
 
 _TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 _DEEP_MODES = {"I;16": "uint16", "I;16B": "uint16", "I;16L": "uint16", "I": "float32", "F": "float32"}
+"""The dtype in which each of Pillow's modes of more than 8 bits is stored."""
 _STACK_AXES = {"Z": "depth", "T": "time"}
 _MOST_PAGES = 64
+"""A TIFF with more pages than this is taken for a stack, unless the pages are marked as channels."""
 
 
 @dataclass(frozen=True)
 class Picture:
-    """A file whose header has been read. Anything wrong with it is a ValueError or a decoder's own error."""
+    """An image file whose header has been read, and whose pixels can be decoded on demand.
+
+    A faulty file raises ValueError or the decoder's own error.
+    """
 
     height: int
     width: int
     bands: int
     dtype: str
     decode: Callable[[Size | None], Bitmap]
-    """Given a height and width, it may return any size that is at least that large."""
+    """Decodes the pixels. Given a minimum (height, width), it may return a reduced image of at least that size."""
     is_jpeg: bool = False
     states_depth: bool = False
-    """Whether it says that it has 10 or 12 bits. Its pixels are then spread over 16, and low values mean dark."""
+    """Whether the file declares 10 or 12 bits. Its values are then scaled to 16 bits, so low values do mean dark."""
 
     def __post_init__(self) -> None:
         if self.height * self.width * max(self.bands, 4) > 4 * MOST_PIXELS:
@@ -42,6 +51,7 @@ class Picture:
 
 
 def open_picture(content: bytes) -> Picture:
+    """Read the header of an image file or a .npy array, given the file's bytes."""
     if content.startswith(np.lib.format.MAGIC_PREFIX):
         pixels = np.load(io.BytesIO(content))
         (height, width, bands), dtype = pixels.shape, stored_type(pixels.dtype)
@@ -56,10 +66,11 @@ def open_picture(content: bytes) -> Picture:
 
 
 def picture_of(image: Image.Image, content: bytes | None = None) -> Picture:
-    # Pillow turns a TIFF itself, and would decode a whole PNG to look for tags that come after the pixels.
+    """Wrap a Pillow image as a Picture. With the file's bytes in `content`, bit depths above 8 are preserved."""
+    # Pillow orients a TIFF itself, and would decode a whole PNG to look for EXIF tags that follow the pixels.
     tagged = image.format != "TIFF" and "exif" in image.info
     orientation = image.getexif().get(ExifTags.Base.Orientation, 1) if tagged else 1
-    height, width = _turned((image.height, image.width), orientation)
+    height, width = _upright_size((image.height, image.width), orientation)
     if content and (deep := deep_pixels(image, content)):
 
         def decode_deep(least: Size | None) -> Bitmap:
@@ -70,7 +81,7 @@ def picture_of(image: Image.Image, content: bytes | None = None) -> Picture:
 
     def decode(least: Size | None) -> Bitmap:
         if least:
-            image.draft(None, _turned(least, orientation)[::-1])
+            image.draft(None, _upright_size(least, orientation)[::-1])
         image.load()
         turn = image.getexif().get(ExifTags.Base.Orientation, 1) if image.format == "PNG" else orientation
         return _upright(np.atleast_3d(np.asarray(image if image.mode in _DEEP_MODES else _grey_or_rgb(image))), turn)
@@ -79,6 +90,7 @@ def picture_of(image: Image.Image, content: bytes | None = None) -> Picture:
 
 
 def stored_type(dtype: np.dtype[Any]) -> str:
+    """Return the name of the dtype in which pixels of this dtype are stored: uint8, uint16 or float32."""
     return {"bool": "uint8", "uint8": "uint8", "uint16": "uint16"}.get(dtype.name, "float32")
 
 
@@ -89,7 +101,7 @@ def _grey_or_rgb(image: Image.Image) -> Image.Image | Bitmap:
 
 
 def _scientific_tiff(content: bytes) -> Picture | None:
-    """None for one page of ordinary 8-bit pixels."""
+    """Open a TIFF with tifffile, keeping all bands and bits. Return None for a single page of ordinary 8-bit pixels."""
     import tifffile
     from tifffile import EXTRASAMPLE, PHOTOMETRIC
 
@@ -112,26 +124,26 @@ def _scientific_tiff(content: bytes) -> Picture | None:
     if is_one_page and stored_type(series.dtype) == "uint8" and len(page.extrasamples) == has_alpha:
         return None
     orientation, has_alpha = page.tags.valueof("Orientation", 1), has_alpha and is_one_page
-    is_ink = page.photometric == PHOTOMETRIC.SEPARATED and planes - has_alpha == 4
+    is_cmyk = page.photometric == PHOTOMETRIC.SEPARATED and planes - has_alpha == 4
 
     def decode(least: Size | None) -> Bitmap:
         pixels = np.moveaxis(series.asarray(), (series.axes.index("Y"), series.axes.index("X")), (0, 1))
         pixels = pixels.reshape(sizes["Y"], sizes["X"], planes)
-        if pixels.dtype.kind == "u" and (is_ink or page.photometric == PHOTOMETRIC.MINISWHITE):
+        if pixels.dtype.kind == "u" and (is_cmyk or page.photometric == PHOTOMETRIC.MINISWHITE):
             top, inks = 2**page.bitspersample - 1, slice(0, planes - has_alpha)
             pixels[..., inks] = top - pixels[..., inks]
-            if is_ink:
+            if is_cmyk:
                 pixels = np.dstack([pixels[..., :3] * (pixels[..., 3:4] / top), pixels[..., 4:]]).astype(pixels.dtype)
         return _upright(_over_grey(pixels) if has_alpha else pixels, orientation)
 
-    # A float or signed band that is marked as alpha has no known full value, and is far more likely to be data.
+    # A float or signed band marked as alpha has no known opaque value, and is far more likely to be data.
     has_alpha = has_alpha and series.dtype.kind == "u"
-    height, width = _turned((sizes["Y"], sizes["X"]), orientation)
-    return Picture(height, width, planes - has_alpha - is_ink, stored_type(series.dtype), decode)
+    height, width = _upright_size((sizes["Y"], sizes["X"]), orientation)
+    return Picture(height, width, planes - has_alpha - is_cmyk, stored_type(series.dtype), decode)
 
 
 def _over_grey(pixels: Bitmap) -> Bitmap:
-    """The last band is alpha. On mid-grey, neither a black nor a white drawing disappears."""
+    """Blend an image whose last band is alpha onto mid-grey, on which neither black nor white drawings disappear."""
     colours, alpha, top = pixels[..., :-1], pixels[..., -1:], np.iinfo(pixels.dtype).max
     if alpha.min() == top:
         return colours
@@ -139,11 +151,15 @@ def _over_grey(pixels: Bitmap) -> Bitmap:
     return (grey + (colours - grey) * (alpha / np.float32(top))).round().astype(pixels.dtype)
 
 
-def _turned(size: Size, orientation: int) -> Size:
+def _upright_size(size: Size, orientation: int) -> Size:
+    """Return an image's (height, width) after its EXIF orientation is applied."""
     return (size[1], size[0]) if orientation in (5, 6, 7, 8) else size
 
 
 def _upright(pixels: Bitmap, orientation: int) -> Bitmap:
-    """By the EXIF orientation. ImageOps.exif_transpose also rewrites the other tags, and fails on malformed ones."""
+    """Rotate and flip pixels according to an EXIF orientation.
+
+    ImageOps.exif_transpose is not used because it also rewrites the other tags, and fails on malformed ones.
+    """
     pixels = pixels.swapaxes(0, 1) if orientation in (5, 6, 7, 8) else pixels
     return pixels[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]

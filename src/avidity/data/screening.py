@@ -1,4 +1,4 @@
-"""Reads new images for a model, and holds back each one that the model would answer with nonsense."""
+"""Reads images for prediction, and rejects those whose pixel values would make the model's answer meaningless."""
 
 from collections.abc import Iterator
 
@@ -13,22 +13,25 @@ from avidity.errors import AvidityError
 
 
 def screened(images: Images, canvas: Canvas, peak: float) -> Iterator[Chunk]:
-    """As `images.read`. `peak` is the training images' largest magnitude, for a canvas that has no scale."""
+    """Yield chunks as `images.read` does, but report images on the wrong scale as problems instead of returning them.
+
+    `peak` is the training images' largest absolute value. It is used only if the canvas has no Scale.
+    """
     if canvas.scale is None:
         yield from _screened_by_peak(images, canvas, peak)
         return
-    scale, together = canvas.scale, _values_of_sample(images, canvas)
+    scale, together = canvas.scale, _value_range_of_sample(images, canvas)
     for chunk in images.read(canvas):
         refusals = {
             row: scale.refusal(images.name(row), values)
-            for row, values in zip(chunk.rows, _values(chunk, canvas), strict=True)
+            for row, values in zip(chunk.rows, _value_ranges(chunk, canvas), strict=True)
             if scale.refuses(values, together or values) or _has_no_data(values, scale)
         }
         yield chunk.without(refusals)
 
 
-def _values(chunk: Chunk, canvas: Canvas) -> list[Values]:
-    """Each image's range, without no-data pixels where the model was trained with such."""
+def _value_ranges(chunk: Chunk, canvas: Canvas) -> list[Values]:
+    """Return the range of each image's values, with no-data values clipped if the model was trained with them."""
     if chunk.extremes is None:
         lows, highs = chunk.images.amin((1, 2, 3)).numpy(), chunk.images.amax((1, 2, 3)).numpy()
         # Resizing leaves rounding errors, and a blank image must stay blank.
@@ -37,18 +40,21 @@ def _values(chunk: Chunk, canvas: Canvas) -> list[Values]:
         found = chunk.extremes
         if canvas.limits:
             low, high = np.array(canvas.limits).T[..., None]
-            # Only an image's very ends may be marks. One on another scale still lies outside the limits.
+            # Clip only the extremes that are no-data values, so an image on another scale stays outside the limits.
             is_mark = ((found < low) | (found > high)) & (is_usual_mark(found) | np.isin(found, canvas.no_data))
             found = np.where(is_mark, found.clip(low, high), found)
         lows, highs = found.min((1, 2)), found.max((1, 2))
     return [Values(*values) for values in zip(lows.tolist(), highs.tolist(), chunk.dtypes, strict=True)]
 
 
-def _values_of_sample(images: Images, canvas: Canvas) -> Values | None:
-    """The range of those that are not blank. None for 8-bit files, which are not worth reading twice."""
+def _value_range_of_sample(images: Images, canvas: Canvas) -> Values | None:
+    """Return the range of values in a sample of the images, ignoring blank ones.
+
+    Return None if all are blank, and for 8-bit files, which are not worth reading twice.
+    """
     if isinstance(images, FileImages) and canvas.dtype == "uint8":
         return None
-    sample = (values for chunk in images.sample().read(canvas) for values in _values(chunk, canvas))
+    sample = (values for chunk in images.sample().read(canvas) for values in _value_ranges(chunk, canvas))
     if not (varied := [values for values in sample if values.low < values.high]):
         return None
     lows, highs, dtypes, _ = zip(*varied, strict=True)
@@ -56,17 +62,22 @@ def _values_of_sample(images: Images, canvas: Canvas) -> Values | None:
 
 
 def _has_no_data(values: Values, scale: Scale) -> bool:
-    """It is asked of a set without one scale too, where any other value may be data."""
+    """Return whether an image has a conventional no-data value far outside the training range.
+
+    This check also applies if the training images share no scale, when any other value may be real data.
+    """
     reach = FAR * (scale.high - scale.low)
     far = [end for end in (values.low, values.high) if not scale.low - reach <= end <= scale.high + reach]
     return bool(far) and values.dtype != "uint8" and bool(is_usual_mark(np.array(far)).any()) and not _is_white(values)
 
 
 def _is_white(values: Values) -> bool:
+    """Return whether an image is a blank uint16 one, in which 65535 means white and not missing data."""
     return values.dtype == "uint16" and values.low == values.high
 
 
 def _screened_by_peak(images: Images, canvas: Canvas, peak: float) -> Iterator[Chunk]:
+    """Yield chunks of images, checked only against the training images' largest absolute value, `peak`."""
     if isinstance(images, ArrayImages):
         same_type = images.pixels.dtype.name == canvas.dtype != "float32"
         check_peak(images.origin, images.peak(), peak, may_be_dark=same_type)

@@ -1,4 +1,4 @@
-"""Recognises what DATA and INPUT are."""
+"""Recognises which kind of data the DATA and INPUT arguments are, and opens them."""
 
 import warnings
 from collections.abc import Iterator, Sequence
@@ -26,7 +26,7 @@ from avidity.settings import DataSettings
 
 @dataclass(frozen=True)
 class InMemory:
-    """Labelled images that a Python caller holds."""
+    """Labelled images that a Python caller passed directly, in place of a path."""
 
     part: LabelledImages
 
@@ -35,18 +35,20 @@ class InMemory:
 
 
 Data = str | InMemory
+"""A labelled data set: a path, the name of a public data set, or images in memory."""
 
 
 @dataclass(frozen=True)
 class Unread:
-    """An input that gets a message in place of an answer."""
+    """A prediction input that was not read, with the message to show in place of a prediction."""
 
     message: str
     is_error: bool = True
-    """False for a file that only lies in a folder of images, such as its licence."""
+    """False for a non-image file that merely lies in a folder of images, such as a licence."""
 
 
 def open_source(data: Data, settings: DataSettings, pace: Pace = unhurried) -> Source:
+    """Recognise the format of a labelled data set, and return a loader for each of its splits."""
     if isinstance(data, InMemory):
         return {"train": lambda: data.part}
     path = Path(data)
@@ -72,20 +74,26 @@ def open_source(data: Data, settings: DataSettings, pace: Pace = unhurried) -> S
 
 
 def open_inputs(inputs: Sequence[Path], canvas: Canvas) -> list[Images]:
-    """For a Python caller, who needs an answer for every image or else an error."""
+    """Open prediction inputs for a Python caller, who needs a prediction for every image or else an error.
+
+    Non-image files in a folder only cause a warning.
+    """
     opened = list(open_each(inputs, canvas))
-    unread = [one for one in opened if isinstance(one, Unread)]
-    if errors := [one.message for one in unread if one.is_error]:
+    unread = [entry for entry in opened if isinstance(entry, Unread)]
+    if errors := [entry.message for entry in unread if entry.is_error]:
         raise AvidityError(errors[0])
     if unread:
         warnings.warn(f"{len(unread)} file(s) have no answer. {unread[0].message}", stacklevel=4)
-    return [one for one in opened if not isinstance(one, Unread)]
+    return [entry for entry in opened if not isinstance(entry, Unread)]
 
 
 def open_each(inputs: Sequence[Path], canvas: Canvas) -> Iterator[Images | Unread]:
-    """In the order given. Files that follow one another are read together."""
-    opened = (one for path in inputs for one in _opened_or_unread(path, canvas))
-    for are_files, run in groupby(opened, lambda one: isinstance(one, ImageFile)):
+    """Yield the images of each prediction input in order, or an Unread for what cannot be opened.
+
+    Consecutive image files are combined into one FileImages, so that they are read together.
+    """
+    opened = (entry for path in inputs for entry in _opened_or_unread(path, canvas))
+    for are_files, run in groupby(opened, lambda entry: isinstance(entry, ImageFile)):
         if are_files:
             yield FileImages(cast(list[ImageFile], list(run)))
         else:
@@ -123,13 +131,13 @@ def _opened(path: Path, canvas: Canvas) -> Sequence[ImageFile | Images | Unread]
 
 
 def _contents(folder: Folder, *, is_on_disk: bool) -> list[ImageFile | Unread]:
-    """The images, and a word on each other file, which may be an image under another name."""
+    """Return a folder's images, and an Unread for each other file, since it may be an image with the wrong suffix."""
     found: list[ImageFile | Unread] = [file for _, file in folder.walk()]
     if not found:
         found = [Unread(f"There are no image files in {folder.path}. Name a folder that has some, or an .npy array.")]
-    cure = "give it as an INPUT of its own" if is_on_disk else "unpack it and give it as an INPUT of its own"
+    advice = "give it as an INPUT of its own" if is_on_disk else "unpack it and give it as an INPUT of its own"
     return found + [
-        Unread(f"{name} does not have an image's suffix. If it is an image or an array, {cure}.", is_error=False)
+        Unread(f"{name} does not have an image's suffix. If it is an image or an array, {advice}.", is_error=False)
         for name in _other_files(folder)
     ]
 

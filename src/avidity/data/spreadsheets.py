@@ -1,4 +1,4 @@
-"""A CSV or TSV of image paths and labels, as a spreadsheet saves it or a person types it."""
+"""Reads a CSV or TSV file of image paths and labels, whether a spreadsheet saved it or a person typed it."""
 
 import csv
 import io
@@ -16,7 +16,7 @@ _DELIMITERS = ",;\t|"
 _IMAGE_ROW = re.compile(r"\n.*\.(jpe?g|png|tiff?|bmp|webp)\b", re.IGNORECASE)
 
 Rows = dict[int, list[str]]
-"""Cells by line number, without the blank rows."""
+"""The cells of each non-blank row, by line number."""
 
 
 def is_spreadsheet(path: Path) -> bool:
@@ -24,11 +24,12 @@ def is_spreadsheet(path: Path) -> bool:
 
 
 def read_spreadsheet(path: Path) -> Table:
+    """Read a CSV or TSV file as a Table, detecting its delimiter, its header and its column of image paths."""
     with reading(path, "Save it as CSV UTF-8."):
         text = path.read_text(encoding="utf-8-sig")
         readings = [_rows(text, delimiter) for delimiter in _DELIMITERS]
-    rows = max(readings, key=lambda rows: _plausibility(path, rows))
-    # The images' rows are known by their file names, so a title or a note above the header does no harm.
+    rows = max(readings, key=lambda rows: _delimiter_score(path, rows))
+    # Image rows are recognised by their file names, so a title or a note above the header does no harm.
     first = next((line for line, cells in rows.items() if _lists_image(path, cells)), None)
     if first is None:
         raise AvidityError(
@@ -37,7 +38,7 @@ def read_spreadsheet(path: Path) -> Table:
         )
     body = {line: cells for line, cells in rows.items() if line >= first}
     above = [line for line in rows if line < first]
-    # A row whose file is missing is still a row.
+    # Leading rows whose image files are missing are data too, not the header.
     while above and any(map(is_image_name, rows[above[-1]])):
         body = {above[-1]: rows[above.pop()]} | body
     widest = max(map(len, body.values()))
@@ -60,8 +61,8 @@ def _rows(text: str, delimiter: str) -> Rows:
     return rows
 
 
-def _plausibility(path: Path, rows: Rows) -> tuple[int, bool]:
-    """The right delimiter is the one that sets real file names apart."""
+def _delimiter_score(path: Path, rows: Rows) -> tuple[int, bool]:
+    """Score the rows that one delimiter gives: how many name an existing image file, then whether there is a header."""
     sample = [*rows.values()][:50] + [*rows.values()][50::100]
     has_header = any(is_label_heading(cell) or cell.lower() == "y" for cells in sample[:50] for cell in cells)
     return sum(_lists_image(path, cells) for cells in sample), has_header
@@ -73,14 +74,16 @@ def _lists_image(path: Path, cells: Sequence[str]) -> bool:
 
 def _is_image(path: Path, cell: str) -> bool:
     # Path.is_file raises on a name that is too long, as a whole line can be.
-    return is_image_name(cell) and os.path.isfile(_file(path, cell))  # noqa: PTH113
+    return is_image_name(cell) and os.path.isfile(_image_path(path, cell))  # noqa: PTH113
 
 
-def _file(path: Path, cell: str) -> Path:
+def _image_path(path: Path, cell: str) -> Path:
+    """Return the path in a cell, resolved against the folder of the spreadsheet at `path`."""
     return path.parent / cell.replace("\\", "/")
 
 
 def _table(path: Path, header: list[str], body: Rows) -> Table:
+    """Build a Table from a spreadsheet's header (which may be empty) and data rows."""
     width = max(len(header), *map(len, body.values()))
     for line, cells in body.items():
         if any("\n" in cell and _IMAGE_ROW.search(cell) for cell in cells):
@@ -106,8 +109,6 @@ def _table(path: Path, header: list[str], body: Rows) -> Table:
     for place, cell in zip(places, paths, strict=True):
         if not is_image_name(cell):
             raise AvidityError(f"{place} has '{cell}' in place of an image file's name. Correct or remove that line.")
-    files, used = (
-        [ImageFile(str(_file(path, cell))) for cell in paths],
-        {k: v for k, v in columns.items() if any(v) or k in header},
-    )
+    files = [ImageFile(str(_image_path(path, cell))) for cell in paths]
+    used = {name: cells for name, cells in columns.items() if any(cells) or name in header}
     return Table(str(path), files, [cell.replace("\\", "/") for cell in paths], places, used)

@@ -1,4 +1,4 @@
-"""The training images, decoded once into a memory-mapped file."""
+"""Decodes the training and validation images once, into a memory-mapped file."""
 
 import hashlib
 import math
@@ -23,42 +23,48 @@ from avidity.errors import AvidityError, some
 from avidity.settings import DataSettings
 
 SCRATCH_SIDE = 128
-"""The most that a network from scratch makes use of."""
+"""The largest image side, in pixels, that a network trained from scratch makes use of."""
 
 _STATISTICS_ELEMENTS = 1 << 22
+"""Pixel statistics are computed on a sample of about this many array elements."""
 _FEW_LEVELS, _TIMED_IMAGES = 64, 6
+"""The peak value below which shrunken arrays are stored as floats, and the number of images timed for mosaics."""
 _SHRINKAGE_THAT_LOSES_DETAIL = 1.5
+"""Images whose sides shrink by at least this factor can also be read as mosaics of full-resolution tiles."""
 
 
 @dataclass(frozen=True)
 class PixelFormat:
-    """What a model must know of its training images in order to read new ones."""
+    """What a model must know about its training images in order to read and normalise new ones."""
 
     canvas: Canvas
     mean: tuple[float, ...]
     std: tuple[float, ...]
     peak: float
+    """The largest absolute pixel value in a sample of the training images."""
 
 
 @dataclass(frozen=True)
 class ImageStore:
+    """The decoded training and validation images of a fit, and what was learned while reading them."""
+
     pixels: Pixels
     format: PixelFormat
     duplicate_groups: NDArray[np.int64]
-    """A number for each image, which only identical images share."""
+    """A group number for each image, which only identical images share."""
     rows: NDArray[np.int64]
-    """Each image's place among all that were given."""
+    """Each stored image's index among all the images that were given, including those that were left out."""
     problems: Sequence[str]
-    """Why the others could not be read."""
+    """The error message of each image that was left out."""
     checksums: Sequence[int]
     large_originals: Sequence[Images] = ()
-    """The parts as they were given, if the canvas is much smaller than their images."""
+    """The original images of each split if they are much larger than the canvas, and otherwise empty."""
     notes: Sequence[str] = ()
     """What `fit` should tell the user about how the pixels were read."""
 
     @cached_property
     def mosaics(self) -> Pixels:
-        """The images' tiles. They take a second reading, which most fits do without."""
+        """Each image's mosaic of full-resolution tiles. It needs the originals read again, which most fits avoid."""
         canvas, kept = replace(self.format.canvas, is_mosaic=True), set(self.checksums)
         spool, found = _spool_for(len(self.pixels), canvas), []
         for chunk in (chunk for part in self.large_originals for chunk in part.read(canvas)):
@@ -71,7 +77,7 @@ class ImageStore:
         return spool.as_array((len(found), *canvas.shape), canvas.dtype)
 
     def seconds_to_read_mosaics(self) -> float:
-        """About, from the first few."""
+        """Estimate the seconds that reading every image's mosaic would take, by timing the first few."""
         started, count = time.monotonic(), 0
         for chunk in self.large_originals[0].read(replace(self.format.canvas, is_mosaic=True)):
             if (count := count + len(chunk.rows)) >= _TIMED_IMAGES:
@@ -80,7 +86,10 @@ class ImageStore:
 
 
 def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: DataSettings, pace: Pace) -> ImageStore:
-    """Brings the parts, end to end, to the first one's canvas. `max_side` bounds the sides' geometric mean."""
+    """Decode the splits in `labelled`, one after another, into one store on a canvas that suits the first split.
+
+    `max_side` limits the geometric mean of the canvas's height and width, in pixels.
+    """
     parts = [part.images for part in labelled]
     natural = parts[0].natural_canvas()
     canvas = _common_canvas(parts, natural, max_side)
@@ -91,13 +100,14 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
         canvas = padded(canvas, labelled[0])
     read = _read(parts, canvas, pace, {})
     if settings.check_values and read.extremes is not None and find_no_data(read.extremes, canvas.dtype):
-        # Clean images are read once. A suspicion takes a closer look, and then another reading.
+        # Clean data is read once. If no-data values are suspected, one more pass finds the exact extremes and, if they
+        # confirm it, another stores the corrected images.
         read = read._replace(extremes=(found := _exact_extremes(parts, canvas, pace)))
         if findings := find_no_data(found, canvas.dtype):
             names = np.array([part.name(row) for part in parts for row in range(len(part))])[read.rows]
             notes += _notes_on_no_data(findings, names)
-            canvas = _clipping(canvas, findings)
-            read = _read(parts, canvas, pace, _strays(findings, found, read.rows, names))
+            canvas = _with_no_data_limits(canvas, findings)
+            read = _read(parts, canvas, pace, _outliers(findings, found, read.rows, names))
     pixels = read.pixels
     if read.is_grey:
         pixels = pixels[..., :1]
@@ -107,24 +117,29 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in read.digests])
     shrinkage = (natural.height * natural.width) ** 0.5 / min(max_side, SCRATCH_SIDE)
     is_large = shrinkage >= _SHRINKAGE_THAT_LOSES_DETAIL and min(natural.height, natural.width) >= TILE_SIDE
-    described, originals = _describe(pixels, canvas), parts if is_large else ()
+    described, originals = _pixel_format(pixels, canvas), parts if is_large else ()
     return ImageStore(pixels, described, groups, read.rows, read.problems, read.checksums, originals, notes)
 
 
 class _Reading(NamedTuple):
+    """The result of one pass over all the images."""
+
     pixels: Pixels
     is_grey: bool
     rows: NDArray[np.int64]
     problems: list[str]
     checksums: list[int]
     digests: list[bytes]
-    """Of the stored pixels."""
+    """The SHA-256 of each image's stored pixels, by which identical images are found."""
     extremes: Extremes | None
-    """None for 8 bits, where no value can lie far from the others."""
+    """Each image's extreme values, or None for 8-bit images, in which no value can lie far from the others."""
 
 
 def _read(parts: Sequence[Images], canvas: Canvas, pace: Pace, left_out: Mapping[int, str]) -> _Reading:
-    """`left_out` has reasons, by an image's place among all."""
+    """Decode all splits into one temporary file.
+
+    `left_out` maps the images to skip, by their index in the concatenated splits, to the reason for skipping them.
+    """
     total = sum(map(len, parts))
     spool = _spool_for(total, canvas)
     skipped, pacer = Skipped(total), Pacer(pace, total)
@@ -149,12 +164,13 @@ def _read(parts: Sequence[Images], canvas: Canvas, pace: Pace, left_out: Mapping
             pacer.reached(len(rows))
         first_row += len(part)
     pixels = spool.as_array((len(rows), *canvas.shape), canvas.dtype)
-    # The strays are no fault of reading, and do not count towards too many that cannot be read.
+    # Outliers were read without error, so they do not count towards the limit on unreadable images.
     problems = [*skipped.problems, *left_out.values()]
     return _Reading(pixels, grey, np.array(rows), problems, sources, digests, np.concatenate(ends) if ends else None)
 
 
 def _exact_extremes(parts: Sequence[Images], canvas: Canvas, pace: Pace) -> Extremes:
+    """Read all images again, without draft mode's sampling, and return their extreme values."""
     found, pacer, done = [], Pacer(pace, sum(map(len, parts))), 0
     for chunk in (chunk for part in parts for chunk in part.read(canvas)):
         if chunk.extremes is not None:
@@ -164,16 +180,18 @@ def _exact_extremes(parts: Sequence[Images], canvas: Canvas, pace: Pace) -> Extr
 
 
 def _with_bands(found: Extremes, canvas: Canvas) -> Extremes:
+    """Trim or broadcast extreme values to the canvas's number of bands."""
     return np.broadcast_to(found[:, : canvas.bands], (len(found), canvas.bands, 4))
 
 
-def _strays(findings: Findings, found: Extremes, rows: NDArray[np.int64], names: NDArray[np.str_]) -> dict[int, str]:
+def _outliers(findings: Findings, found: Extremes, rows: NDArray[np.int64], names: NDArray[np.str_]) -> dict[int, str]:
+    """Return the error message for each outlier image, by its index among all images."""
     others = found[~findings.strays & ~findings.marked]
-    theirs = f" ({others.min():.4g} to {others.max():.4g})" if len(others) else ""
+    span = f" ({others.min():.4g} to {others.max():.4g})" if len(others) else ""
     return {
-        int(rows[place]): f"{names[place]} has values from {found[place].min():g} to {found[place].max():g}, far "
-        f"outside the other images'{theirs}. Replace its no-data pixels, or scale it as the others are."
-        for place in np.flatnonzero(findings.strays)
+        int(rows[index]): f"{names[index]} has values from {found[index].min():g} to {found[index].max():g}, far "
+        f"outside the other images'{span}. Replace its no-data pixels, or scale it as the others are."
+        for index in np.flatnonzero(findings.strays)
     }
 
 
@@ -186,7 +204,8 @@ def _notes_on_no_data(findings: Findings, names: NDArray[np.str_]) -> list[str]:
     ]
 
 
-def _clipping(canvas: Canvas, findings: Findings) -> Canvas:
+def _with_no_data_limits(canvas: Canvas, findings: Findings) -> Canvas:
+    """Return the canvas with the no-data values that were found, and the limits to clip them to."""
     if not findings.marks:
         return canvas
     padding = np.clip(canvas.padding, *np.array(findings.limits).T).tolist() if canvas.padding else ()
@@ -194,7 +213,10 @@ def _clipping(canvas: Canvas, findings: Findings) -> Canvas:
 
 
 def _scale(read: _Reading, canvas: Canvas, parts: Sequence[Images]) -> Scale:
-    """It refuses a validation part that is on another scale than a steady training part."""
+    """Return the Scale of all stored images.
+
+    Raise if the training images share one scale and the validation set is on a different one.
+    """
     if read.extremes is None:
         step = 1 + read.pixels.size // _STATISTICS_ELEMENTS
         lows, highs, rows = read.pixels[::step].min((1, 2, 3)), read.pixels[::step].max((1, 2, 3)), read.rows[::step]
@@ -215,6 +237,7 @@ def _spool_for(count: int, canvas: Canvas) -> Spool:
 
 
 def _stored(chunk: Chunk, canvas: Canvas) -> Pixels:
+    """Return a chunk's images as the store holds them: channels last, and rounded to the canvas's dtype."""
     pixels = chunk.images.permute(0, 2, 3, 1).numpy()
     needs_rounding = canvas.dtype != "float32" and chunk.images.is_floating_point()
     return np.ascontiguousarray(np.rint(pixels) if needs_rounding else pixels, canvas.dtype)
@@ -223,6 +246,7 @@ def _stored(chunk: Chunk, canvas: Canvas) -> Pixels:
 def _chunks(
     part: Images, canvas: Canvas, skipped: Skipped, left_out: Mapping[int, str]
 ) -> Iterator[tuple[Sequence[int], Pixels, Sequence[int], Extremes | None]]:
+    """Yield the rows, pixels, checksums and extreme values of each chunk of a split, skipping rows in `left_out`."""
     if canvas.dtype != "float32" and isinstance(part, ArrayImages) and part.natural_canvas() == canvas and not left_out:
         # There is nothing to convert.
         for start in range(0, len(part), canvas.chunk_size):
@@ -244,6 +268,7 @@ def _chunks(
 
 
 def _common_canvas(parts: Sequence[Images], canvas: Canvas, max_side: int) -> Canvas:
+    """Return the canvas shrunk to `max_side`, and changed to float32 if an integer dtype would lose information."""
     first = parts[0]
     if any(isinstance(part, ArrayImages) and part.natural_canvas().dtype != canvas.dtype for part in parts):
         canvas = replace(canvas, dtype="float32")
@@ -254,12 +279,13 @@ def _common_canvas(parts: Sequence[Images], canvas: Canvas, max_side: int) -> Ca
     return replace(canvas, height=max(1, round(canvas.height * scale)), width=max(1, round(canvas.width * scale)))
 
 
-def _describe(pixels: Pixels, canvas: Canvas) -> PixelFormat:
+def _pixel_format(pixels: Pixels, canvas: Canvas) -> PixelFormat:
+    """Compute each band's mean and standard deviation, ignoring no-data pixels, from a sample of the images."""
     sample = pixels[:: 1 + pixels.size // _STATISTICS_ELEMENTS].reshape(-1, canvas.bands).T.astype(float, order="C")
     bands = list(sample)
-    for number, (low, high) in enumerate(canvas.limits):
+    for index, (low, high) in enumerate(canvas.limits):
         # No-data pixels lie at the limits, unless the resize blended them with data.
-        is_data = (sample[number] > low + (near := (high - low) / 100)) & (sample[number] < high - near)
-        bands[number] = sample[number, is_data] if is_data.any() else sample[number]
+        is_data = (sample[index] > low + (near := (high - low) / 100)) & (sample[index] < high - near)
+        bands[index] = sample[index, is_data] if is_data.any() else sample[index]
     mean, std = tuple(float(band.mean()) for band in bands), tuple(float(band.std()) or 1.0 for band in bands)
     return PixelFormat(canvas, mean, std, float(np.abs(sample).max()))

@@ -1,1 +1,1 @@
-"""Finds near copies from the pixels: mirrored, turned, cropped, recoloured or recompressed images, and video frames."""
+"""Finds near duplicates by their pixels: flipped, rotated, cropped, recoloured or recompressed images, video frames."""

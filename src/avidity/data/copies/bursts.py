@@ -1,4 +1,4 @@
-"""Links shots of one scene that are too far apart to align, by their colours."""
+"""Groups burst shots by their colours: photos of one scene that differ too much to be aligned."""
 
 import numpy as np
 import torch
@@ -10,15 +10,18 @@ from avidity.data.folds import Indices
 from avidity.data.groups import connected, in_groups
 
 _LEVELS, _NEIGHBOURS = 8, 6
+"""The number of histogram bins per colour channel, and the number of nearest neighbours found for each image."""
 _LEAST_CONFIRMED, _LEAST_OVER_CHANCE = 0.2, 3
+"""Known duplicates must be this share of the pairs joined by colour, and this many times as frequent as by chance."""
 _NEARLY_ALL = 0.9
-"""Where this share of the images have a copy, as in an augmented set, alignment has missed little."""
+"""If this share of the images already have a near duplicate, as in an augmented set, alignment has missed few."""
 
 
 def with_bursts(groups: Indices, colours: Tensor, classes: Indices) -> Indices:
-    """Joins the pairs that are closest in colour, for as long as one such pair in five is a known pair of copies.
+    """Return each image's group number, after merging the groups of same-class images with very similar colours.
 
-    So the data itself shows how far colour can be trusted. `colours` is (images, 3, height, width), in bytes.
+    Pairs are joined from the most similar on, for as long as one in five is already a known pair of near duplicates, so
+    the data itself shows how far colour can be trusted. `colours` is uint8, with shape (images, 3, height, width).
     """
     if in_groups(groups) >= _NEARLY_ALL * len(groups):
         return groups
@@ -26,12 +29,12 @@ def with_bursts(groups: Indices, colours: Tensor, classes: Indices) -> Indices:
     images = torch.arange(len(groups))
     others = nearest(histograms, numbers, images, _NEIGHBOURS, torch.Generator().manual_seed(0))
     pairs = torch.stack([images[:, None].expand_as(others), others], 2)[others >= 0].sort(1).values.unique(dim=0)
-    # Distances count against how far each image lies from its class as a whole.
+    # A pair's distance is measured relative to each image's mean distance from the rest of its class.
     sizes = numbers.bincount()
     means = torch.zeros(len(sizes), histograms.shape[1]).index_add_(0, numbers, histograms) / sizes[:, None]
-    usual = (1 - (histograms * means[numbers]).sum(1)).clamp(min=1e-6)
-    apart = torch.cat([1 - histograms[some].prod(1).sum(1) for some in pairs.split(4096)])
-    closest_first = pairs[(apart / usual[pairs].prod(1).sqrt()).argsort(stable=True)].numpy()
+    class_distances = (1 - (histograms * means[numbers]).sum(1)).clamp(min=1e-6)
+    distances = torch.cat([1 - histograms[batch].prod(1).sum(1) for batch in pairs.split(4096)])
+    closest_first = pairs[(distances / class_distances[pairs].prod(1).sqrt()).argsort(stable=True)].numpy()
 
     chance = (np.square(np.bincount(groups)).sum() - len(groups)) / (int(sizes.square().sum()) - len(groups))
     are_copies = groups[closest_first[:, 0]] == groups[closest_first[:, 1]]
@@ -40,7 +43,7 @@ def with_bursts(groups: Indices, colours: Tensor, classes: Indices) -> Indices:
 
 
 def _histograms(colours: Tensor) -> Tensor:
-    """As unit vectors, whose dot product is Bhattacharyya's coefficient."""
+    """Return each image's colour histogram as a unit vector, so that dot products are Bhattacharyya coefficients."""
     red, green, blue = (colours.flatten(2) // (256 // _LEVELS)).short().unbind(1)
     bins = ((red * _LEVELS + green) * _LEVELS + blue).long()
     return F.normalize(torch.zeros(len(bins), _LEVELS**3).scatter_add_(1, bins, torch.ones(bins.shape)).sqrt())

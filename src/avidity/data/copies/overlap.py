@@ -1,4 +1,4 @@
-"""Counts the images given to `evaluate` that are near copies of training images.
+"""Counts the images given to `evaluate` that are near duplicates of training images.
 
 A run folder does not hold its training images, so they are read again.
 """
@@ -21,7 +21,9 @@ from avidity.errors import AvidityError
 from avidity.settings import DataSettings
 
 _ALWAYS_READ = 20_000
+"""A training set of up to this many images is always read again."""
 _MOST_READ_FOR_AN_IMAGE = 20
+"""A large training set is read again only if it has at most this many images per evaluated image."""
 
 
 def count_near_copies(
@@ -32,9 +34,10 @@ def count_near_copies(
     classes: Sequence[Label],
     canvas: Canvas,
 ) -> int | None:
-    """Without the identical ones. `places` are where the training images may be.
+    """Count the images in `parts` that are near duplicates of training images, excluding exact duplicates.
 
-    Returns None if they are in none of those, or would take far longer to read than the evaluation itself.
+    `places` are the paths or data set names at which to look for the training images. Return None if they are at none
+    of these, or would take far longer to read than the evaluation itself.
     """
     if min(canvas.height, canvas.width) < SMALLEST_SIDE:
         return 0
@@ -63,14 +66,17 @@ def _read(
     *,
     are_known: bool,
 ) -> tuple[Pixels, Indices]:
-    """In grey and at a small size, the images whose checksums are known, or else those whose are not."""
+    """Return grey thumbnails and class numbers of the images whose checksums are in `known`.
+
+    If `are_known` is false, return those of the other images instead.
+    """
     scale = min(1.0, 2 * SIDE / min(canvas.height, canvas.width))
     small = replace(canvas, height=round(scale * canvas.height), width=round(scale * canvas.width))
     images, labels = [torch.empty(0, SIDE, SIDE, 1)], [np.empty(0, np.int64)]
     for part in parts:
         numbers = number_labels(part.labels, classes, "The data")
         for chunk in part.images.read(small, draft=True):
-            if wanted := [at for at, checksum in enumerate(chunk.checksums) if (checksum in known) == are_known]:
+            if wanted := [row for row, checksum in enumerate(chunk.checksums) if (checksum in known) == are_known]:
                 grey = grey_of(chunk.images[wanted])[:, None]
                 images.append(resize(grey, SIDE, SIDE).permute(0, 2, 3, 1))
                 labels.append(numbers[np.array(chunk.rows)[wanted]])

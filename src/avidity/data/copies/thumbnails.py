@@ -1,4 +1,4 @@
-"""Small grey versions of the images, on which all comparisons are made."""
+"""Makes the small grey thumbnails on which images are compared in the search for near duplicates."""
 
 from functools import cache
 
@@ -11,21 +11,22 @@ from avidity.data.images import CHUNK_ELEMENTS, Pixels, with_bands
 from avidity.data.resize import resize
 
 SIDE = 32
+"""The height and width of a thumbnail, in pixels."""
 SMALLEST_SIDE = 16
-"""Smaller images have too little detail to tell a copy from a look-alike."""
+"""Images with a side of fewer pixels than this have too little detail to tell a duplicate from a similar image."""
 
 
 def shrunken(pixels: Pixels, rows: Indices) -> Tensor:
-    """(rows, bands, SIDE, SIDE), in bytes if the pixels are, and otherwise in floats."""
+    """Return these rows' images resized to (rows, bands, SIDE, SIDE): uint8 if the pixels are, or else float32."""
     parts = []
-    for some in np.array_split(rows, min(len(rows), 1 + len(rows) * pixels[0].size // CHUNK_ELEMENTS)):
-        chunk = pixels[some] if pixels.dtype == np.uint8 else pixels[some].astype(np.float32)
+    for batch in np.array_split(rows, min(len(rows), 1 + len(rows) * pixels[0].size // CHUNK_ELEMENTS)):
+        chunk = pixels[batch] if pixels.dtype == np.uint8 else pixels[batch].astype(np.float32)
         parts.append(resize(torch.from_numpy(chunk).permute(0, 3, 1, 2), SIDE, SIDE))
     return torch.cat(parts)
 
 
 def thumbnails_of(small: Tensor) -> Tensor:
-    """(images, SIDE, SIDE) in grey, each with a mean of 0 and a standard deviation of 1, unless it is blank."""
+    """Convert shrunken images to grey (images, SIDE, SIDE), each with mean 0 and standard deviation 1 unless blank."""
     grey = grey_of(small)
     grey -= grey.mean((1, 2), keepdim=True)
     # Extreme values overflow, and such an image counts as blank.
@@ -33,19 +34,22 @@ def thumbnails_of(small: Tensor) -> Tensor:
 
 
 def grey_of(images: Tensor) -> Tensor:
-    """Of three bands the luma, which JPEG and changes of saturation keep; of any other number their mean."""
+    """Convert images of shape (count, bands, height, width) to grey, dropping the axis of bands.
+
+    Three bands give the luma, which JPEG and changes of saturation preserve. Any other number of bands is averaged.
+    """
     images = images.contiguous().float()
     return (with_bands(images, 1) if images.shape[1] == 3 else images).mean(1)
 
 
 def blurred(images: Tensor, sigma: float, side: int = SIDE) -> Tensor:
-    """A Gaussian blur of thumbnails, sampled at `side` points along each axis."""
+    """Return thumbnails after a Gaussian blur of `sigma` pixels, sampled at `side` points along each axis."""
     weights = _blur_weights(sigma, side)
     return weights @ (images @ weights.T)
 
 
 def centres(side: int) -> Tensor:
-    """Of a row's pixels, on the scale from -1 to 1 that grid_sample uses."""
+    """Return the centres of a row of `side` pixels, in the coordinates from -1 to 1 that grid_sample uses."""
     return (2 * torch.arange(side) + 1) / side - 1
 
 
