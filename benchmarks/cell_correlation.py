@@ -10,22 +10,23 @@ from dataclasses import replace
 from random import Random
 from statistics import fmean
 
-from bench_trials import open_trials
+from bench_trials import open_engine
 from results import this_machine
 from scipy.stats import spearmanr
 from table import print_markdown
 
-from avidity.nets.build import cost_of
-from avidity.search.progress import Observer
-from avidity.search.si_enas.evolution import Child, initial_population, node_inheritance
-from avidity.search.si_enas.exam import Exam
-from avidity.search.si_enas.habitat import TrainingHabitat
-from avidity.search.si_enas.plan import make_plan
+from avidity.budget import Allowance
+from avidity.engine.executor import LocalExecutor
+from avidity.models import cost_of
+from avidity.models.cells.genome import exchange_mutation
 from avidity.settings import resolve_settings
-from avidity.spaces.cells import exchange_mutation
-from avidity.training.budget import Allowance
+from avidity.strategies.si_enas.evaluator.scorer import GenerationScorer
+from avidity.strategies.si_enas.evaluator.store import StoreEvaluator
+from avidity.strategies.si_enas.evolution import Child, initial_population, node_inheritance
+from avidity.strategies.si_enas.plan import make_plan
+from avidity.training.job import Job
 from avidity.training.recipe import Recipe
-from avidity.workers.job import Job
+from avidity.training.trainer import Trainer
 
 
 def main() -> None:
@@ -40,29 +41,29 @@ def main() -> None:
 
     table = {"width": 16, "stem_stride": 2, "generations": 1, "population": args.networks, "resampling": 0}
     settings = resolve_settings(strategy="si-enas", steps=10**6, seed=args.seed, si_enas=table)
-    with open_trials(args.data, settings, args.device) as trials:
-        plan, data = make_plan(trials.worker, trials.budget, settings, ()), trials.data
+    with open_engine(args.data, settings, args.device) as (problem, engine, trainer):
+        plan, data = make_plan(problem, settings, ()), problem.data
         used, recipe = plan.settings.changed(validation_share=0.1), Recipe(64, muon_rate=plan.search_recipe.muon_rate)
-        parents = initial_population((), used, trials.rng("founders"))
+        parents = initial_population((), used, engine.history.rng("founders"))
         plan = replace(plan, settings=used, search=args.store_steps, search_recipe=recipe)
-        habitat = TrainingHabitat(trials, plan, parents, Observer())
-        for rng in habitat.generations():
-            for batch in habitat.mini_batches():
-                habitat.train(rng.choice(parents), batch)
+        evaluator = engine.evaluator(StoreEvaluator, plan, parents, problem)
+        for rng in evaluator.generations():
+            for batch in evaluator.mini_batches():
+                evaluator.train(rng.choice(parents), batch)
             break
-        fitness = habitat.exam.exact(parents)
+        fitness = evaluator.scorer.exact(parents)
         # Mates are drawn evenly, so that the offspring span the whole range.
         offspring = node_inheritance(parents * 2, dict.fromkeys(parents, 0.0), used, rng)
         offspring = list({one.cells: one for one in offspring if one.cells not in parents}.values())[: args.networks]
-        habitat.hand_down_weights(fitness, offspring)
-        inherited = habitat.exam.exact([child.cells for child in offspring])
+        evaluator.hand_down_weights(fitness, offspring)
+        inherited = evaluator.scorer.exact([child.cells for child in offspring])
         print(f"Parents' mean fitness {fmean(fitness.values()):.3f}, offspring's {fmean(inherited.values()):.3f}.")
-        compare_carrying(habitat, trials.objective, fitness, rng)
+        compare_carrying(evaluator, trainer, fitness, rng)
 
-        separate, stacks = [], [replace(habitat.template, cells=one) for one in inherited]
+        separate, stacks = [], [replace(evaluator.template, cells=one) for one in inherited]
         for stack in stacks:
-            job = Job(stack, recipe, data.split(0), Allowance(args.steps, "steps"), seed=args.seed)
-            votes = trials.worker.run(job).held_out["plain"].numpy()
+            job = Job(stack, recipe, data.split(0), Allowance(args.steps), seed=args.seed)
+            votes = trainer.run(job).held_out["plain"].numpy()
             separate.append(float((votes.argmax(1) == data.labels[job.split.scoring]).mean()))
             print(f"{inherited[stack.cells]:.4f} {separate[-1]:.4f}", file=sys.stderr)
 
@@ -75,19 +76,23 @@ def main() -> None:
     print_markdown(["Predictor", "Rank correlation with separate training"], *rows)
 
 
-def compare_carrying(habitat: TrainingHabitat, objective, parents: dict, rng: Random, count: int = 20) -> None:
+def compare_carrying(evaluator: StoreEvaluator, trainer: Trainer, parents: dict, rng: Random, count: int = 20) -> None:
     """On mutants for which it makes a difference."""
 
     def score(child: Child) -> float:
-        return Exam(
-            habitat.template, habitat.weights.store_of, habitat.exam.batches[:4], objective, habitat.exam.poll
+        return GenerationScorer(
+            evaluator.template,
+            evaluator.weights.store_of,
+            evaluator.scorer.batches[:4],
+            trainer.data,
+            LocalExecutor(trainer),
         ).exact([child.cells])[child.cells]
 
-    nodes, pairs = habitat.weights.store_of(next(iter(parents))).nodes, []
+    nodes, pairs = evaluator.weights.store_of(next(iter(parents))).nodes, []
     saved = {name: tensor.clone() for name, tensor in nodes.state_dict().items()}
     for parent in list(parents) * 50:
         cells, exchange = exchange_mutation(parent, rng)
-        habitat.hand_down_weights(parents, [child := Child(cells, parent, exchange)])
+        evaluator.hand_down_weights(parents, [child := Child(cells, parent, exchange)])
         if any(not tensor.equal(saved[name]) for name, tensor in nodes.state_dict().items()):
             carried = score(child)
             nodes.load_state_dict(saved)

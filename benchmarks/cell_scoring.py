@@ -9,28 +9,25 @@ import time
 from dataclasses import replace
 
 import torch
-from bench_trials import open_trials
+from bench_trials import open_engine
 from results import this_machine
 from table import print_markdown
 
-from avidity.search.progress import Observer
-from avidity.search.si_enas.evolution import evolve, initial_population
-from avidity.search.si_enas.exam import Exam
-from avidity.search.si_enas.habitat import TrainingHabitat
-from avidity.search.si_enas.plan import make_plan
 from avidity.settings import resolve_settings
+from avidity.strategies.si_enas.evaluator.scorer import GenerationScorer
+from avidity.strategies.si_enas.evaluator.store import StoreEvaluator
+from avidity.strategies.si_enas.evolution import evolve, initial_population
+from avidity.strategies.si_enas.plan import make_plan
 
 
-def score_in_turn(template, store_of, batches, objective, poll, individuals) -> list[float]:
+def score_in_turn(template, store_of, batches, data, executor, individuals) -> list[float]:
     """The reference, which shares nothing between individuals."""
-    truth, scores = torch.cat([labels for _, labels in batches]).cpu().numpy(), []
-    for one in individuals:
-        votes = torch.cat(poll(store_of(one), [replace(template, cells=one)], [rows for rows, _ in batches]), 1)[0]
-        scores.append(objective.score(votes.cpu().numpy(), truth))
-    return scores
+    scorer, labels = GenerationScorer(template, store_of, batches, data, executor), data.labels[torch.cat(batches)]
+    alone = (torch.cat(scorer.predict(store_of(cells), [cells], batches), 1)[0] for cells in individuals)
+    return [data.target.score(predictions.numpy(), labels) for predictions in alone]
 
 
-class TimedHabitat(TrainingHabitat):
+class TimedEvaluator(StoreEvaluator):
     timed_generations: list[int]
     rows: list[list[str]]
 
@@ -41,10 +38,16 @@ class TimedHabitat(TrainingHabitat):
 
     def _compare(self, individuals) -> list[str]:
         parents = individuals[: len(individuals) // 2]
-        setting = self.template, self.weights.store_of, self.exam.batches, self._trials.objective, self.exam.poll
-        ordered, early = Exam(*setting), Exam(*setting)
+        setting = (
+            self.template,
+            self.weights.store_of,
+            self.scorer.batches,
+            self._problem.data,
+            self._workspace.executor,
+        )
+        ordered, early = GenerationScorer(*setting), GenerationScorer(*setting)
         reference, in_turn = timed(lambda: score_in_turn(*setting, individuals))
-        together, together_seconds = timed(lambda: Exam(*setting).exact(individuals))
+        together, together_seconds = timed(lambda: GenerationScorer(*setting).exact(individuals))
         exact, ordered_seconds = timed(lambda: ordered.exact(parents) and ordered.exact(individuals))
         raced, early_seconds = timed(lambda: early.first_round(parents) and early.dropping_early(individuals))
         return [
@@ -75,17 +78,19 @@ def main() -> None:
     table = {"width": 16, "stem_stride": 2, "generations": count}
     table |= {"resampling": 0, "distinct_survivors": False} if args.literal else {}
     settings = resolve_settings(strategy="si-enas", steps=10**6, seed=args.seed, si_enas=table)
-    with open_trials(args.data, settings, args.device) as trials:
-        plan = make_plan(trials.worker, trials.budget, settings, ())
-        used = plan.settings.changed(validation_share=args.validation / len(trials.data.split(0).training))
-        founders = initial_population((), used, trials.rng("founders"))
-        habitat = TimedHabitat(trials, replace(plan, settings=used, search=150 * count), founders, Observer())
-        habitat.timed_generations, habitat.rows = args.generations, []
-        evolve(founders, habitat, used)
+    with open_engine(args.data, settings, args.device) as (problem, engine, _):
+        plan = make_plan(problem, settings, ())
+        used = plan.settings.changed(validation_share=args.validation / len(problem.data.split(0).training))
+        founders = initial_population((), used, engine.history.rng("founders"))
+        evaluator = engine.evaluator(
+            TimedEvaluator, replace(plan, settings=used, search=150 * count), founders, problem
+        )
+        evaluator.timed_generations, evaluator.rows = args.generations, []
+        evolve(founders, evaluator, used)
     print(f"{this_machine(args.device)}; {vars(args)}\n")
     header = ["Generation", "Distinct parents", "Distinct of 50", "In turn, s", "Exact, all 50 together"]
     header += ["Exact, parents first", "Dropping early", "Exact is equal", "Rank of early dropping's best"]
-    print_markdown(header, *habitat.rows)
+    print_markdown(header, *evaluator.rows)
 
 
 if __name__ == "__main__":

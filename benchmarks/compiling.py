@@ -9,18 +9,19 @@ import torch
 from table import markdown
 
 from avidity.allocator import keep_freed_memory
-from avidity.nets.chain import ChainNetwork
-from avidity.spaces.macro import decode
-from avidity.spaces.operators import Size, founder
-from avidity.spaces.shapes import Shape, Task
+from avidity.models.chain.genome import decode
+from avidity.models.chain.network import ChainNetwork
+from avidity.models.chain.operators import Size, founder
+from avidity.task import Geometry, Task
+from avidity.task.classification.target import Classification
 from avidity.training.device import choose_hardware
 from avidity.training.recipe import Recipe
 from avidity.training.step import TrainingStep
 
 CASES = (
-    (Shape(3, 32, 32), Size(32, 32), 128),
-    (Shape(3, 64, 64), Size(32, 64, 1), 128),
-    (Shape(1, 28, 28), Size(32, 64), 512),
+    (Geometry(3, 32, 32), Size(32, 32), 128),
+    (Geometry(3, 64, 64), Size(32, 64, 1), 128),
+    (Geometry(1, 28, 28), Size(32, 64), 512),
 )
 
 
@@ -31,13 +32,13 @@ def seconds_per_step(step: TrainingStep, steps: int) -> float:
     return (time.monotonic() - started) / steps
 
 
-def measure(image: Shape, size: Size, batch: int) -> list[str]:
-    task = Task(image, 10, None)
+def measure(image: Geometry, size: Size, batch: int) -> list[str]:
+    task = Task(image, Classification(range(10)))
     design = decode(founder(size, task, Random(0), symmetry="mirror", shift=0.08), task)
     network, images = ChainNetwork(design.architecture), torch.randn(batch, image.channels, image.height, image.width)
     network.stem.fit(images)
     recipe, hardware = Recipe(batch, design.augmentation), choose_hardware("cpu", "auto")
-    step = TrainingStep(network, images, torch.randint(10, (batch,)), recipe, hardware)
+    step = TrainingStep(network, images, torch.randint(10, (batch,)), task.target, recipe, hardware)
     _, eager = seconds_per_step(step, 3), seconds_per_step(step, 20)
     network.compile(dynamic=False)
     start_up, compiled = seconds_per_step(step, 1), seconds_per_step(step, 20)

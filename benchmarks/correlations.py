@@ -6,18 +6,20 @@ augmented copy, and against itself after full training. No test part is read.
 
 import argparse
 import sys
-from math import exp, inf
+from dataclasses import replace
+from math import exp
 from statistics import fmean
 
-from bench_trials import open_trials
+from bench_trials import open_engine
 from results import this_machine
 from scipy.stats import spearmanr
 from table import print_markdown
 
-from avidity.search.immunes.plan import make_plan
-from avidity.search.immunes.training import TrainingArena
-from avidity.search.progress import Observer
+from avidity.budget import Allowance
 from avidity.settings import resolve_settings
+from avidity.strategies.immunes.partial_training import PartialTraining
+from avidity.strategies.immunes.plan import make_plan
+from avidity.training.loop import steps_per_epoch
 
 
 def main() -> None:
@@ -37,26 +39,29 @@ def main() -> None:
     changes |= {"partial": {"max_epochs": args.partial_epochs}, "final": {"epochs": args.full_epochs, "restarts": []}}
     settings = resolve_settings(preset="immunes-fashion-mnist", seed=args.seed, immunes=changes)
     rows = []
-    with open_trials(args.data, settings, args.device) as trials:
-        budget = trials.budget
-        arena = TrainingArena(trials, make_plan(trials.worker, budget, settings, ()), Observer())
+    with open_engine(args.data, settings, args.device) as (problem, engine, trainer):
+        evaluator = PartialTraining(problem, make_plan(problem, settings, ()), engine)
         for depth in args.depths:
-            parents = arena.random_architectures([depth] * args.networks, "founder")
+            parents = evaluator.random_architectures([depth] * args.networks, "founder")
             outcomes = []
             for parent in parents:
                 rate = exp(-settings.immunes.rho * parent.score)
-                clones = arena.mutated_clones([(parent, rate)] * settings.immunes.clones)
-                (grown,), full = (
-                    arena.augmented_copies([parent]),
-                    next(trials.train_in_order([arena.final_order(parent.genome, parent, budget.allow(inf))])),
+                clones = evaluator.mutated_clones([(parent, rate)] * settings.immunes.clones)
+                (grown,), final = (
+                    evaluator.augmented_copies([parent]),
+                    evaluator.proposal(parent.genome, "final", parent),
                 )
+                steps = args.full_epochs * steps_per_epoch(len(final.split.training), final.recipe.batch_size)
+                (full,) = engine.run([replace(final, allowance=Allowance(steps))])
+                # The evaluator takes every trial of the round for one of its own.
+                evaluator.evaluations += 1
                 outcomes.append((fmean(clone.score for clone in clones), grown.score, full.score))
                 print(
                     f"depth {depth}: {parent.score:.4f}", *(f"{score:.4f}" for score in outcomes[-1]), file=sys.stderr
                 )
             results = [spearmanr([one.score for one in parents], scores) for scores in zip(*outcomes, strict=True)]
             rows.append([str(depth), *(f"{result.statistic:.2f} (p = {result.pvalue:.2g})" for result in results)])
-    print(f"{this_machine(str(trials.worker.hardware.device))}; {vars(args)}\n")
+    print(f"{this_machine(str(trainer.hardware.device))}; {vars(args)}\n")
     print_markdown(["Depth", "Parent and clones", "Before and after augmentation", "Partial and full training"], *rows)
 
 

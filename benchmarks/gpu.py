@@ -11,40 +11,37 @@ from pathlib import Path
 from random import Random
 
 import torch
-from bench_trials import open_trials
+from bench_trials import open_engine
 from fitting import run_avidity
 from results import this_machine
 from table import print_markdown
 
+from avidity.budget import Allowance
 from avidity.inference import answer
-from avidity.search.sizing import task_of
+from avidity.models.chain.genome import decode
+from avidity.models.chain.operators import Size, founder, mutate
 from avidity.settings import Settings
-from avidity.spaces.macro import decode
-from avidity.spaces.operators import Size, founder, mutate
 from avidity.training import step
-from avidity.training.budget import Allowance
+from avidity.training.job import Job
 from avidity.training.recipe import Recipe
-from avidity.workers.job import Job
 
 STRATEGIES = ("auto", "immunes", "random", "ga", "si-enas")
 
 
 def candidates_per_second(data: str, device: str, steps: int) -> tuple[float, float]:
     """As avidity trains them, and with every kernel launched on its own. Set-up and scoring count."""
-    with open_trials(data, Settings(pretrained=False), device) as trials:
-        task, rng, rates = task_of(trials.data), Random(0), []
+    with open_engine(data, Settings(pretrained=False), device) as (problem, _, trainer):
+        task, rng, rates = problem.data.task, Random(0), []
         genomes = [mutate(founder(Size(32, 32), task, rng, shift=0.08), 0.2, rng) for _ in range(6)]
-        designs, split = [decode(genome, task) for genome in genomes], trials.data.split(0, 1000)
-        jobs = [
-            Job(one.architecture, Recipe(128, one.augmentation), split, Allowance(steps, "steps")) for one in designs
-        ]
+        designs, split = [decode(genome, task) for genome in genomes], problem.data.split(0, 1000)
+        jobs = [Job(one.architecture, Recipe(128, one.augmentation), split, Allowance(steps)) for one in designs]
         for job in jobs:
-            trials.worker.run(replace(job, allowance=Allowance(3, "steps")))
+            trainer.run(replace(job, allowance=Allowance(3)))
         # A step that never gets as far as its capture stays eager.
         for eager_steps in (step.EAGER_STEPS, steps + 1):
             step.EAGER_STEPS, started = eager_steps, time.monotonic()
             for job in jobs:
-                trials.worker.run(job)
+                trainer.run(job)
             rates.append(len(jobs) / (time.monotonic() - started))
     return rates[0], rates[1]
 

@@ -45,7 +45,7 @@ def main() -> None:
     keep_freed_memory()
     classifier, run = avidity.load(args.run, device="cpu"), RunFolder.open(args.run)
     record, batch_size = classifier.module.record, run.journal()[-1]["recipe"]["batch_size"] or 32
-    members = [Member(one).eval().to(memory_format=torch.channels_last) for one in record.members]
+    members = [Member(one, record.target).eval().to(memory_format=torch.channels_last) for one in record.members]
     for member, one in zip(members, record.members, strict=True):
         member.network.load_state_dict(run.read_tensors(weights_file(one.candidate)))
     pixels = np.random.default_rng(0).uniform(0, record.peak, (args.images, *record.canvas.shape))

@@ -1,52 +1,39 @@
 """Times the same candidates on workers and in one process, and the driver's own cost for each."""
 
 import argparse
-import tempfile
 import time
 from dataclasses import replace
-from math import inf
-from pathlib import Path
 from random import Random
 
 import torch
+from bench_trials import open_engine
 from results import this_machine
 from table import print_markdown
 
 from avidity.allocator import keep_freed_memory
-from avidity.data.training_set import read_training_set
-from avidity.runs.folder import RunFolder
-from avidity.search.order import Order
-from avidity.search.rounds import Round
-from avidity.search.sizing import task_of
-from avidity.search.trials import Trials
+from avidity.budget import Allowance
+from avidity.engine import Proposal
+from avidity.engine.workers import HERE, Where
+from avidity.models.chain.genome import decode
+from avidity.models.chain.operators import Size, founder
 from avidity.settings import Settings
-from avidity.spaces.macro import decode
-from avidity.spaces.operators import Size, founder
-from avidity.training.budget import Allowance, Budget
 from avidity.training.recipe import Recipe
-from avidity.workers.hiring import HERE, Where, hiring
-from avidity.workers.job import Job
 
 
 def measure(data: str, where: Where, threads: int, candidates: int, steps: int) -> tuple[float, float, float]:
     """Seconds to be ready, seconds for the candidates, and the CPU seconds of this process for each."""
     torch.set_num_threads(threads)
     settings, started = Settings(device="cpu", pretrained=False), time.monotonic()
-    budget = Budget(inf, "steps", started)
-    with (
-        hiring(where, settings, budget) as hire,
-        tempfile.TemporaryDirectory() as scratch,
-        RunFolder.create(Path(scratch), {}) as run,
-    ):
-        trials = Trials(hire(read_training_set(data, settings, lambda _: None)), run, budget, settings, Round())
-        ready, task = time.monotonic() - started, task_of(trials.data)
+    with open_engine(data, settings, "cpu", where) as (problem, engine, _):
+        ready, task = time.monotonic() - started, problem.data.task
         design = decode(genome := founder(Size(32, 24), task, Random(0), shift=0.08), task)
-        job = Job(design.architecture, Recipe(64, design.augmentation), trials.data.split(0), Allowance(5, "steps"))
-        order = Order(job, genome, "founder", 0, None, trials.objective.smooth_score)
-        parent, *_ = trials.train_in_order([order] * trials.worker.slots)
-        child = replace(order, job=replace(job, allowance=Allowance(steps, "steps")), parent=parent)
+        first = Proposal(
+            genome, design.architecture, Recipe(64, design.augmentation), problem.data.split(0), Allowance(5)
+        )
+        parent, *_ = engine.run([first] * problem.costs.workers)
+        child = replace(first, allowance=Allowance(steps), parent=parent, smooth_score=True)
         started, cpu = time.monotonic(), time.process_time()
-        list(trials.train_in_order([child] * candidates))
+        list(engine.run([child] * candidates))
         return ready, time.monotonic() - started, (time.process_time() - cpu) / candidates
 
 

@@ -4,10 +4,8 @@ With a gate, which is a folder, each job that goes by the clock stops after one 
 there, and goes on when the test removes that.
 """
 
-import importlib
 import math
 import os
-import pkgutil
 import subprocess
 import sys
 import time
@@ -16,6 +14,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 SECONDS_A_STEP = 0.05
+WORKER = {}
 
 
 def command(*arguments, gate=None, prelude=""):
@@ -43,29 +42,26 @@ def wait_until(condition, process):
 
 
 def main(gate):
-    install(gate)
+    clock = install(gate)
     if "--workers" in sys.argv:
         install_on_workers(gate)
     from avidity.cli import app
 
-    app._STARTED = 0.0
+    app._CLOCK = clock
     app.main()
 
 
 def install(gate):
-    import avidity
     from avidity.training.optimiser import Optimiser
-    from avidity.workers.local import LocalWorker
+    from avidity.training.trainer import Trainer
 
     state = SimpleNamespace(steps=0, stop_at=None)
-    clock = SimpleNamespace(**vars(time) | {"monotonic": lambda: SECONDS_A_STEP * state.steps})
-    # Module by module, because Dask and asyncio need the real clock.
-    for found in pkgutil.walk_packages(avidity.__path__, "avidity."):
-        if found.name != "avidity.__main__" and vars(module := importlib.import_module(found.name)).get("time") is time:
-            module.time = clock
 
-    def run(worker, job, *rest, real=LocalWorker.run):
-        state.stop_at = state.steps + 1 if gate and job.allowance.unit == "seconds" else None
+    def clock():
+        return SECONDS_A_STEP * state.steps
+
+    def run(worker, job, *rest, real=Trainer.run):
+        state.stop_at = state.steps + 1 if gate and math.isfinite(job.allowance.seconds) else None
         return real(worker, job, *rest)
 
     def descend(*arguments, real=Optimiser.descend):
@@ -76,19 +72,24 @@ def install(gate):
         state.steps += 1
         real(*arguments)
 
-    LocalWorker.run, Optimiser.descend = run, descend
+    Trainer.run, Optimiser.descend = run, descend
+    return clock
 
 
 def install_on_workers(gate):
-    from avidity.workers.cluster import Cluster
+    from avidity.engine.cluster import ClusterExecutor
 
-    def await_workers(cluster, *arguments, real=Cluster.await_workers):
+    def await_workers(cluster, *arguments, real=ClusterExecutor.await_workers):
         real(cluster, *arguments)
-        cluster._client.run(install, gate)
+        cluster._client.run(install_on_a_worker, gate)
+        # Steps are timed there, too.
+        cluster.map(lambda trainer, *_: setattr(trainer, "clock", sys.modules["clocked"].WORKER["clock"]), 0, [0, 1])
 
-    def call_roll(cluster, real=Cluster._call_roll):
-        # The driver takes no steps, so by its clock another roll call is never due.
-        cluster._roll_called = -math.inf
-        return real(cluster)
+    ClusterExecutor.await_workers = await_workers
 
-    Cluster.await_workers, Cluster._call_roll = await_workers, call_roll
+
+def install_on_a_worker(gate):
+    from avidity.engine import remote
+
+    clock = WORKER["clock"] = install(gate)
+    remote.start_clock = lambda: lambda began=clock(): clock() - began

@@ -2,17 +2,17 @@
 
 import subprocess
 import sys
-import time
 
 import numpy as np
 from PIL import Image
 
+from avidity.budget import start_clock
 from avidity.data.training_set import read_training_set
 from avidity.errors import AvidityError
 from avidity.fit import fit
 from avidity.inference import predict
+from avidity.progress import Observer
 from avidity.runs.folder import RunFolder
-from avidity.search.progress import Observer
 from avidity.settings import resolve_settings
 
 DEFAULTS = {"device": "cpu", "pretrained": False}
@@ -48,7 +48,7 @@ def read(data, /, **settings):
 
 
 def run_fit(data, out, /, **settings):
-    return fit(str(data), out, resolve_settings(**DEFAULTS | settings), Observer(), time.monotonic())
+    return fit(str(data), out, resolve_settings(**DEFAULTS | settings), Observer(), start_clock())
 
 
 class Notes(Observer):
@@ -61,7 +61,7 @@ class Notes(Observer):
 
 def fit_with_notes(data, out, starts=None, **options):
     settings, notes = resolve_settings(None, starts and starts.settings, **DEFAULTS | options), Notes()
-    summary = fit(data, out, settings, notes, time.monotonic(), starts.genomes(settings) if starts else ())
+    summary = fit(data, out, settings, notes, start_clock(), starts.genomes(settings.search) if starts else ())
     return summary, RunFolder.open(out), notes.text
 
 

@@ -15,18 +15,19 @@ import torch
 from made import DEFAULTS, run_fit, save_npz, stripes
 
 from avidity import ImageClassifier
+from avidity.budget import start_clock
+from avidity.engine import remote
+from avidity.engine.cluster import ClusterExecutor
+from avidity.engine.own_cluster import own_cluster
+from avidity.engine.workers import Where
 from avidity.errors import AvidityError
 from avidity.fit import fit
 from avidity.inference import evaluate
-from avidity.nets.operations import BUILDERS
+from avidity.models.graph.genome import HYPER_PARAMETERS
+from avidity.models.graph.operations import BUILDERS
+from avidity.progress import Observer
 from avidity.runs.folder import RunFolder
-from avidity.search.progress import Observer
 from avidity.settings import resolve_settings
-from avidity.spaces.graph import HYPER_PARAMETERS
-from avidity.workers import remote
-from avidity.workers.cluster import Cluster
-from avidity.workers.hiring import Where
-from avidity.workers.own_cluster import own_cluster
 
 X, Y = stripes(400, size=(8, 8), bands=1)
 CELLS = {"width": 4, "nodes": 2, "population": 4, "generations": 2, "validation_share": 0.5, "final": {"members": 2}}
@@ -60,16 +61,16 @@ def _one_thread():
 def in_step(monkeypatch):
     """The driver hears of its tasks once all are done, so that no worker gets ahead of another."""
 
-    def wait(cluster, tasks, real=Cluster.wait):
-        while waiting := [task for task in tasks if not task.is_done]:
+    def wait(cluster, tasks, real=ClusterExecutor.wait):
+        while waiting := [task for task in tasks if not task.done()]:
             real(cluster, waiting)
 
-    monkeypatch.setattr(Cluster, "wait", wait)
+    monkeypatch.setattr(ClusterExecutor, "wait", wait)
 
 
 def fit_on(client, data, out, observer=None, **settings):
     settings = resolve_settings(**DEFAULTS | settings)
-    return fit(data, out, settings, observer or Observer(), time.monotonic(), where=Where(scheduler=client))
+    return fit(data, out, settings, observer or Observer(), start_clock(), where=Where(scheduler=client))
 
 
 def content(run):
@@ -89,7 +90,7 @@ def test_auto_keeps_a_lineage_on_each_worker_and_sends_the_images_once(client, d
     monkeypatch.setattr(client, "submit", lambda f, *a, real=client.submit, **k: sent.append(f) or real(f, *a, **k))
     summary = fit_on(client, data, tmp_path, steps=240, search={"share": 0.7})
     assert {line["lineage"] for line in RunFolder(tmp_path).journal()[:4]} == {0, 1}
-    assert (sent.count(remote.move_in), sent.count(remote.run_job)) == (2, summary.candidates)
+    assert (sent.count(remote.set_up), sent.count(remote.run_job)) == (2, summary.candidates)
     assert 230 <= summary.steps <= 240
     assert evaluate(tmp_path, data).accuracy == 1
 
@@ -142,12 +143,12 @@ def test_a_worker_that_joins_late_gets_the_images_and_a_lineage(client, data, tm
 
     def submit(function, *arguments, real=client.submit, **options):
         future = real(function, *arguments, **options)
-        if function is remote.move_in:
+        if function is remote.set_up:
             assert future.exception() is None
         return future
 
     # The newcomer is seen at once, and has the images before the other can spend the budget.
-    monkeypatch.setattr("avidity.workers.cluster._SECONDS_BETWEEN_ROLL_CALLS", 0)
+    monkeypatch.setattr("avidity.engine.cluster._POLL_SECONDS", 0)
     monkeypatch.setattr(client, "submit", submit)
     monkeypatch.setattr(client, "nthreads", present)
     fit_on(client, data, tmp_path, steps=240, search={"share": 0.7})
@@ -222,7 +223,7 @@ def test_without_workers_dask_is_not_imported(data, tmp_path):
 
 
 def test_a_scheduler_that_is_not_there_is_named(data, tmp_path, monkeypatch):
-    monkeypatch.setattr("avidity.workers.hiring._SECONDS_TO_CONNECT", 0.3)
+    monkeypatch.setattr("avidity.engine.workers._SECONDS_TO_CONNECT", 0.3)
     with socket.socket() as unanswered, pytest.raises(AvidityError, match="Cannot use the Dask scheduler"):
         unanswered.bind(("127.0.0.1", 0))
         fit_on(f"tcp://127.0.0.1:{unanswered.getsockname()[1]}", data, tmp_path / "run", steps=1)

@@ -10,9 +10,9 @@ from torch import nn
 from avidity import export as exporting
 from avidity.ensemble.model import load_ensemble
 from avidity.errors import AvidityError
-from avidity.nets.folding import fold_normalisation
+from avidity.models.folding import fold_normalisation
 from avidity.runs.folder import RunFolder
-from avidity.search.auto import recipes
+from avidity.strategies.auto.tuning import Tuning
 
 KINDS = {
     "auto": {
@@ -33,8 +33,7 @@ KINDS = {
 @pytest.mark.parametrize("kind", KINDS)
 def test_both_formats_agree_with_python_at_any_size(tmp_path, trunk_file, monkeypatch, kind):
     if kind == "poses":
-        monkeypatch.setattr(recipes, "_REPETITION_FOR_POSES", 0)
-        monkeypatch.setattr(recipes, "_STEPS_FOR_POSES", 0)
+        monkeypatch.setattr(Tuning, "least_for_rotations", (0, 0))
     images, labels = stripes(30, size=(64, 64) if kind == "tiles" else (12, 12))
     if kind == "tiles":
         shifts = np.random.default_rng(0).integers(4, size=(30, 2))

@@ -10,7 +10,7 @@ from sklearn.datasets import load_digits
 from avidity.errors import AvidityError
 from avidity.fit import fit
 from avidity.inference import evaluate, predict
-from avidity.search.progress import Observer
+from avidity.progress import Observer
 from avidity.settings import resolve_settings
 
 DIGITS = load_digits()

@@ -1,13 +1,13 @@
 import pytest
 from made import run_fit, save_npz, stripes
 
-from avidity import fit
+from avidity import rounds
+from avidity.ensemble import limits
 from avidity.errors import AvidityError
 from avidity.inference import evaluate
 from avidity.runs.folder import RunFolder
-from avidity.search import limits
 from avidity.settings import resolve_settings
-from avidity.training import step
+from avidity.training.step import TrainingStep
 
 STRATEGIES = {
     "auto": {"search": {"share": 0.7}, "max_params": 9000},
@@ -45,7 +45,7 @@ def test_a_limit_that_nothing_can_meet_is_refused_before_any_training(data, tmp_
 
 def test_a_latency_limit_gives_up_views_and_members(data, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_timed", lambda record: 1e-3 * len(record.members[0].views))
-    monkeypatch.setattr(fit, "seconds_for_one_image", lambda ensemble, canvas: 1e-3 * len(ensemble.members))
+    monkeypatch.setattr(rounds, "seconds_for_one_image", lambda ensemble: 1e-3 * len(ensemble.members))
     summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms", augmentation={"turn": True})
     assert summary.members == 2
     assert {len(line["views"]) for line in RunFolder(tmp_path).journal()} == {1}
@@ -53,14 +53,14 @@ def test_a_latency_limit_gives_up_views_and_members(data, tmp_path, monkeypatch)
 
 def test_a_model_that_turns_out_slower_than_planned_loses_members(data, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_timed", lambda record: 1e-4)
-    monkeypatch.setattr(fit, "seconds_for_one_image", lambda ensemble, canvas: 1e-3 * len(ensemble.members))
+    monkeypatch.setattr(rounds, "seconds_for_one_image", lambda ensemble: 1e-3 * len(ensemble.members))
     summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms")
     assert (summary.members, summary.latency_ms, len(RunFolder(tmp_path).members())) == (2, 2, 2)
 
 
 def test_a_lone_member_that_is_too_slow_is_an_error_that_leaves_the_run_usable(data, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_timed", lambda record: 1e-4)
-    monkeypatch.setattr(fit, "seconds_for_one_image", lambda ensemble, canvas: 3e-3)
+    monkeypatch.setattr(rounds, "seconds_for_one_image", lambda ensemble: 3e-3)
     with pytest.raises(AvidityError, match=r"takes 3ms an image with one member, over --max-latency 2\.5ms"):
         run_fit(data, tmp_path, steps=90, max_latency="2.5ms")
     assert evaluate(tmp_path, data).accuracy > 0.9
@@ -70,7 +70,7 @@ def test_a_lone_member_that_is_too_slow_is_an_error_that_leaves_the_run_usable(d
 def test_one_member_is_taught_by_the_others(data, tmp_path, monkeypatch):
     taught = []
     monkeypatch.setattr(
-        step, "vote", lambda teacher, *rest, real=step.vote: taught.append(teacher) or real(teacher, *rest)
+        TrainingStep, "_ask", lambda *given, real=TrainingStep._ask: taught.append(given[1]) or real(*given)
     )
     summary = run_fit(data, tmp_path, steps=180, search={"share": 0.7}, ensemble={"max_members": 1, "distil": True})
     student = RunFolder(tmp_path).journal()[-1]

@@ -12,12 +12,13 @@ import pytest
 import torch
 from made import answers, avidity, run_fit, save_npz, stripes
 
+from avidity.budget import start_clock
+from avidity.engine import checkpoints
 from avidity.errors import AvidityError
 from avidity.inference import evaluate
+from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.runs.folder import RunFolder
-from avidity.search import rounds
-from avidity.search.progress import Observer
 from avidity.training.optimiser import Optimiser
 
 CELLS = {"width": 4, "nodes": 2, "population": 3, "generations": 3, "final": {"members": 2}}
@@ -56,7 +57,7 @@ def interrupt():
 
 
 def go_on(run, **options):
-    return resume(run, Observer(), time.monotonic(), **options)
+    return resume(run, Observer(), start_clock(), **options)
 
 
 def content(run):
@@ -67,7 +68,7 @@ def content(run):
 @pytest.mark.parametrize("strategy", STRATEGIES)
 def test_a_run_stopped_again_and_again_equals_one_that_never_was(data, tmp_path, steps, monkeypatch, strategy):
     whole = run_fit(data, tmp_path / "whole", steps=60, **STRATEGIES[strategy])
-    monkeypatch.setattr(rounds, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
+    monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
     steps.taken, steps.at = 0, dict.fromkeys([2, 14, 38, 58], interrupt)
     with pytest.raises(KeyboardInterrupt):
         run_fit(data, tmp_path / "run", steps=60, **STRATEGIES[strategy])
@@ -117,7 +118,7 @@ def test_turns_keep_their_length_when_a_stopped_run_is_given_another_time(data, 
 
 
 def test_a_second_stop_does_not_bring_back_the_first_time_limit(data, tmp_path, steps, clock, monkeypatch):
-    monkeypatch.setattr(rounds, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
+    monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
     before = stop_after_three_candidates(data, tmp_path, steps, "auto")
     steps.at = {steps.taken + 5: interrupt}
     with pytest.raises(KeyboardInterrupt):
@@ -129,7 +130,7 @@ def test_a_second_stop_does_not_bring_back_the_first_time_limit(data, tmp_path, 
 
 def test_a_run_by_the_clock_goes_on_from_its_checkpoint(data, tmp_path, steps, clock, monkeypatch):
     run_fit(data, tmp_path / "whole", time=20, **STRATEGIES["auto"])
-    monkeypatch.setattr(rounds, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
+    monkeypatch.setattr(checkpoints, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
     stop_after_three_candidates(data, tmp_path / "run", steps, "auto", steps_later=45)
     go_on(tmp_path / "run")
     whole, resumed = (RunFolder(tmp_path / name).journal() for name in ("whole", "run"))

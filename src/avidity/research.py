@@ -10,19 +10,17 @@ from typing import Any
 
 from torch import nn
 
-from avidity.strategies.immunes.algorithms import ALGORITHMS
-from avidity.strategies.clonal import Child, Evaluator
-from avidity.models.graph.genome import Value
 from avidity.engine import Proposal, Trial
 from avidity.errors import AvidityError
 from avidity.models import Architecture, Cost, Genome, Network
 from avidity.models.genes import choose, reflect
-from avidity.models.graph.genome import HYPER_PARAMETERS
+from avidity.models.graph.genome import HYPER_PARAMETERS, Value
 from avidity.models.graph.operations import BUILDERS
 from avidity.models.registry import FAMILIES, Family
 from avidity.settings import ImmunesSettings, resolve_settings
 from avidity.strategies.base import Strategy
-from avidity.strategies.clonal import Birth, Space
+from avidity.strategies.clonal import Birth, Child, Evaluator, Space
+from avidity.strategies.immunes.algorithms import ALGORITHMS
 from avidity.strategies.registry import STRATEGIES
 from avidity.task import Geometry, Shape
 from avidity.training.recipe import Recipe

@@ -12,14 +12,13 @@ from typing import Any
 import torch
 from pydantic import TypeAdapter, ValidationError
 
-from avidity.ensemble.limits import Limits
 from avidity.budget import Budget
 from avidity.data.sources import Data
 from avidity.engine import CostModel, Engine, History, Round
 from avidity.engine.engine import ReplayError, Workspace
 from avidity.engine.executor import Executor
 from avidity.ensemble.delivery import EnsembleBuilder, Selection
-from avidity.ensemble.limits import seconds_for_one_image
+from avidity.ensemble.limits import Limits, seconds_for_one_image
 from avidity.ensemble.model import load_ensemble
 from avidity.ensemble.out_of_fold import out_of_fold
 from avidity.ensemble.rescue import save_best_so_far

@@ -14,7 +14,7 @@ from avidity.data import pictures
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.images import Canvas
 from avidity.errors import AvidityError
-from avidity.spaces.augmentation import DISTORTIONS
+from avidity.task import DISTORTIONS
 
 X, Y = stripes(30, size=(10, 14))
 

@@ -1,14 +1,14 @@
-import time
-
 import numpy as np
 import pytest
 from made import run_fit, save_npz, stripes
 from scipy.stats import binomtest, t
 
-from avidity.ensemble.estimate import Estimate, regression_corrections
+from avidity.budget import start_clock
+from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.runs.folder import RunFolder, held_out_file
-from avidity.search.progress import Observer
+from avidity.task import Estimate
+from avidity.task.classification.estimate import regression_corrections
 
 
 def estimate_of(right, groups=None, corrections=0.0):
@@ -82,7 +82,7 @@ def test_a_resumed_paper_search_scores_on_no_image_that_it_has_trained_on(tmp_pa
     images, labels = stripes(6000, size=(8, 8), bands=1)
     data, options = save_npz(tmp_path / "d.npz", x_train=images, y_train=labels), {"partial": {"validation_share": 0.5}}
     run_fit(data, tmp_path / "run", steps=12, strategy="immunes", immunes=options)
-    resume(tmp_path / "run", Observer(), time.monotonic(), steps=200)
+    resume(tmp_path / "run", Observer(), start_clock(), steps=200)
     run, scored = RunFolder(tmp_path / "run"), {}
     for line in run.journal():
         if line["origin"] != "final":

@@ -1,30 +1,46 @@
+from typing import NamedTuple
+
 import numpy as np
 import pytest
 from scipy.special import softmax
 from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
 
-from avidity.ensemble.calibration import expected_calibration_error, losses
-from avidity.ensemble.estimate import Estimate
-from avidity.ensemble.objective import Objective
-from avidity.ensemble.selection import Ballot, Panel, choose, greedy_counts
+from avidity.engine import HeldOut
+from avidity.ensemble.selection import Candidate, Selector
+from avidity.task import Calibration, Estimate
+from avidity.task.classification.calibration import log_losses
+from avidity.task.classification.metrics import expected_calibration_error
+from avidity.task.classification.target import Classification
 
 
 def even(classes=4, metric="accuracy"):
-    return Objective(metric, np.ones(classes), np.ones(classes))
+    return Classification(range(classes), metric=metric)
+
+
+class Fold(NamedTuple):
+    predictions: np.ndarray
+    labels: np.ndarray
+
+
+def choose(candidates, labels, target):
+    blends, _, estimate = Selector(target, labels, np.arange(len(labels))).choose(candidates)
+    return blends, estimate
 
 
 def noisy_judges(skills, images=400, seed=0):
     rng = np.random.default_rng(seed)
     labels = rng.integers(4, size=images)
     logits = np.multiply.outer(skills, np.eye(4)[labels]) + rng.normal(size=(len(skills), images, 4))
-    return Panel(tuple(range(len(skills))), softmax(logits, axis=2).astype(np.float32), labels)
+    return Fold(softmax(logits, axis=2).astype(np.float32), labels)
 
 
 def verdict_of(panels, objective, families=None):
     """Each panel on images of its own."""
     starts = np.cumsum([0, *(len(panel.labels) for panel in panels)])
     ballots = [
-        Ballot(100 * fold + one, families[one] if families else "", np.arange(*starts[fold : fold + 2]), votes)
+        Candidate(
+            100 * fold + one, families[one] if families else "", HeldOut(np.arange(*starts[fold : fold + 2]), votes)
+        )
         for fold, panel in enumerate(panels)
         for one, votes in enumerate(panel.predictions)
     ]
@@ -32,7 +48,7 @@ def verdict_of(panels, objective, families=None):
 
 
 def weights_of(panels, objective):
-    return verdict_of(panels, objective)[0].families[0].weights
+    return verdict_of(panels, objective)[0][0].weights
 
 
 def test_a_fold_whose_only_network_is_useless_gets_no_vote():
@@ -52,7 +68,7 @@ def test_a_fold_that_loses_its_vote_still_counts_in_the_estimate():
 def test_families_are_brought_to_one_temperature_and_a_useless_one_is_left_out():
     panel = noisy_judges([1.5, 1.5, 0])
     panel.predictions[1] = softmax(4 * np.log(panel.predictions[1]), axis=1)
-    timid, bold = verdict_of([panel], even(), families="abc")[0].families
+    timid, bold = verdict_of([panel], even(), families="abc")[0]
     assert (timid.share, bold.share) == (0.5, 0.5)
     assert bold.temperature / timid.temperature == pytest.approx(4, rel=0.2)
 
@@ -60,11 +76,11 @@ def test_families_are_brought_to_one_temperature_and_a_useless_one_is_left_out()
 def test_a_family_that_held_out_few_images_does_not_shrink_the_estimate():
     panel = noisy_judges([1.5, 1.5])
     ballots = [
-        Ballot(0, "a", np.arange(400), panel.predictions[0]),
-        Ballot(1, "b", np.arange(80), panel.predictions[1, :80]),
+        Candidate(0, "a", HeldOut(np.arange(400), panel.predictions[0])),
+        Candidate(1, "b", HeldOut(np.arange(80), panel.predictions[1, :80])),
     ]
     verdict, estimate = choose(ballots, panel.labels, even())
-    assert (len(verdict.families), estimate.images) == (2, 400)
+    assert (len(verdict), estimate.images) == (2, 400)
 
 
 def test_good_members_share_the_vote_and_a_useless_one_gets_none():
@@ -73,7 +89,7 @@ def test_good_members_share_the_vote_and_a_useless_one_gets_none():
 
 def test_a_member_that_errs_differently_outweighs_a_copy():
     panel = noisy_judges([1.5, 1.5])
-    counts = greedy_counts(Panel((0, 1, 2, 3), panel.predictions[[0, 0, 0, 1]], panel.labels), even())
+    counts = Selector(even(), panel.labels, np.arange(400)).greedy_counts(panel.predictions[[0, 0, 0, 1]], panel.labels)
     assert counts[3] > counts[:3].max()
 
 
@@ -97,12 +113,12 @@ def test_calibration_recovers_a_known_temperature(temperature):
 
 def test_a_few_right_answers_do_not_give_certainty():
     probabilities, labels = np.tile([0.8, 0.2], (10, 1)), np.zeros(10, np.int64)
-    assert 0.9 < np.exp(-losses(probabilities, labels, even(2).calibrate(probabilities, labels))).max() < 0.99
+    assert 0.9 < np.exp(-log_losses(probabilities, labels, even(2).calibrate(probabilities, labels))).max() < 0.99
 
 
 def test_losses_agree_with_scikit_learn():
     panel = noisy_judges([1.0])
-    assert losses(panel.predictions[0], panel.labels).mean() == pytest.approx(
+    assert log_losses(panel.predictions[0], panel.labels, Calibration()).mean() == pytest.approx(
         log_loss(panel.labels, panel.predictions[0])
     )
 
@@ -114,7 +130,7 @@ def test_calibration_finds_the_class_shares_that_the_metric_assumes(metric, odds
     log_likelihood_ratio = 2 * rng.normal(2 * labels - 1)
     # A network that was shown odds of 5 to 1, and took them for 2 to 1.
     given = softmax(np.stack([np.full(len(labels), np.log(2)), log_likelihood_ratio], 1) / 2, axis=1)
-    calibration = Objective(metric, np.bincount(labels), np.array([1, 4])).calibrate(given, labels)
+    calibration = Classification(range(2), np.bincount(labels), metric).calibrate(given, labels)
     without_evidence = calibration.apply(softmax(np.array([[np.log(2), 0]]) / 2, axis=1))[0]
     assert without_evidence[0] / without_evidence[1] == pytest.approx(odds, rel=0.1)
 
@@ -132,7 +148,7 @@ def test_the_metric_decides_between_members(metric, favourite):
     labels = np.repeat([0, 1, 2], [900, 900, 40])
     blind_to_rare = np.eye(3)[np.where(labels == 2, np.arange(1840) % 2, labels)]
     sloppy = np.eye(3)[np.where((labels < 2) & (np.arange(1840) % 8 == 0), 1 - labels, labels)]
-    objective, panel = even(3, metric), Panel((0, 1), 0.1 + 0.7 * np.stack([blind_to_rare, sloppy]), labels)
+    objective, panel = even(3, metric), Fold(0.1 + 0.7 * np.stack([blind_to_rare, sloppy]), labels)
     assert np.argmax([objective.smooth_score(votes, labels) for votes in panel.predictions]) == favourite
     weights = weights_of([panel], objective)
     assert max(weights, key=weights.get) == favourite

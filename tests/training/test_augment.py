@@ -2,8 +2,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from avidity.spaces.augmentation import Augmentation
-from avidity.training.augment import augment, mix
+from avidity.task import Augmentation
+from avidity.task.augment import augment, mix
 from avidity.training.device import choose_hardware
 from avidity.training.recipe import Recipe
 from avidity.training.step import TrainingStep

@@ -4,12 +4,11 @@ import pytest
 import torch
 from torch import nn
 
-from avidity.nets.layout import to_device
+from avidity.models import to_device
 from avidity.training.device import choose_hardware
 from avidity.training.optimiser import Optimiser
-from avidity.training.patience import Patience
+from avidity.training.patience import EarlyStopping, Patience
 from avidity.training.recipe import Recipe
-from avidity.training.scoring import EarlyStopping
 
 
 def test_the_papers_recipe_is_pytorchs_adam_with_warm_restarts(device):
@@ -61,7 +60,10 @@ def test_patience_counts_stalls_in_a_row_and_lets_small_gains_add_up():
 def test_early_stopping_keeps_the_best_epoch_even_if_its_gain_was_small():
     network, right = nn.Linear(1, 1), iter([50, 70, 71, 60])
     stopper = EarlyStopping(
-        network, Patience(2, 0.05), lambda: torch.eye(2)[(torch.arange(100) < next(right)).long()], torch.ones(100)
+        network,
+        Patience(2, 0.05),
+        lambda: torch.eye(2)[(torch.arange(100) < next(right)).long()],
+        lambda given: given.argmax(1) == 1,
     )
     stops = []
     for epoch in range(4):

@@ -22,7 +22,7 @@ import cloudpickle
 import distributed
 import torch
 
-from avidity.budget import Budget, Clock, start_clock
+from avidity.budget import Budget
 from avidity.engine import remote
 from avidity.engine.executor import Item, Result, Shared
 from avidity.errors import AvidityError
@@ -61,9 +61,9 @@ class _Request:
 
     send: Callable[[_Worker, str], distributed.Future[Any]]
     """Submits the work to a worker under a key. It is called again if that worker is lost."""
+    started: float
     job: Job | None = None
     result: Future[Any] = field(default_factory=Future)
-    age: Clock = field(default_factory=start_clock)
     tries: int = 0
     key: str = ""
     address: str = ""
@@ -79,7 +79,7 @@ class ClusterExecutor:
         self, trainer: Trainer, client: distributed.Client, own: int, device: str, precision: str, budget: Budget
     ) -> None:
         """`own` is how many workers avidity has started on this machine, and 0 for someone else's cluster."""
-        self._client, self._store, self._budget = client, trainer.data.store, budget
+        self._client, self._store, self._budget, self._clock = client, trainer.data.store, budget, budget.clock
         self._news, self._next_poll, self._patience = threading.Event(), 0.0, 0 if own else _SECONDS_WITHOUT_WORKERS
         self._workers: dict[str, _Worker] = {}
         self._requests: list[_Request] = []
@@ -106,24 +106,24 @@ class ClusterExecutor:
             if job.architecture.input.tiles and not worker.has_mosaics:
                 worker.state = self._submit(worker.address, remote.add_mosaics, worker.state, self._store.mosaics)
                 worker.has_mosaics = True
-            rest = replace(job, allowance=job.allowance.after(request.age()))
+            rest = replace(job, allowance=job.allowance.after(self._clock() - request.started))
             return self._submit(worker.address, remote.run_job, worker.state, cloudpickle.dumps(rest), key=key)
 
-        self._requests.append(request := _Request(send, job))
+        self._requests.append(request := _Request(send, self._clock(), job))
         request.result.add_done_callback(lambda _: self._stop(request))
         self._dispatch()
         return request.result
 
     def wait(self, futures: Sequence[Future[Any]]) -> None:
-        workers, without_workers = self.workers, start_clock()
+        workers, last_seen = self.workers, self._clock()
         while True:
             self._collect()
             self._dispatch()
             if any(future.done() for future in futures) or self.workers > workers:
                 return
             if self._workers:
-                without_workers = start_clock()
-            elif self._budget.seconds_left() < 0 or without_workers() > self._patience:
+                last_seen = self._clock()
+            elif self._budget.seconds_left() < 0 or self._clock() - last_seen >= self._patience:
                 raise AvidityError("Every worker has gone. Start some again, and resume the run.")
             self._pause()
 
@@ -138,15 +138,15 @@ class ClusterExecutor:
             arguments, worker.shared = (function, name, None if worker.shared == name else packed, item), name
             return self._submit(worker.address, remote.call, worker.state, cloudpickle.dumps(arguments), key=key)
 
-        self._requests += (requests := [_Request(partial(send, item)) for item in items])
+        self._requests += (requests := [_Request(partial(send, item), self._clock()) for item in items])
         while waiting := [request.result for request in requests if not request.result.done()]:
             self.wait(waiting)
         return [request.result.result() for request in requests]
 
     def await_workers(self, count: int, seconds: float) -> None:
         """Wait until that many workers have the images, and so have all others that have connected."""
-        waited = start_clock()
-        while self._poll_workers() < max(count, len(self._workers)) and waited() < seconds:
+        deadline = self._clock() + seconds
+        while self._poll_workers() < max(count, len(self._workers)) and self._clock() < deadline:
             self._pause()
         if not self._ready():
             raise AvidityError(
@@ -202,7 +202,7 @@ class ClusterExecutor:
                     if running.status == "error" and not isinstance(error, distributed.KilledWorker):
                         raise
                     del self._workers[request.address]
-            elif request.age() > 1.1 * request.seconds + _SECONDS_OF_GRACE:
+            elif self._clock() - request.started > 1.1 * request.seconds + _SECONDS_OF_GRACE:
                 # Dask takes five minutes to give up on a node that has frozen.
                 self._frozen.add(self._workers.pop(request.address).address)
                 request.running = None

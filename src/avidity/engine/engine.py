@@ -14,7 +14,6 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 
-from avidity.training.job import Weights
 from avidity.budget import Allowance, Budget
 from avidity.engine.checkpoints import TrialCheckpoints, last_checkpoint
 from avidity.engine.executor import Executor
@@ -24,7 +23,7 @@ from avidity.models import Network, cost_of
 from avidity.models.graph.genome import Graph
 from avidity.models.graph.network import unchanged_weights
 from avidity.runs.folder import CHECKPOINT, SEARCH_STATE, RunFolder, held_out_file, weights_file
-from avidity.training.job import Job, Outcome
+from avidity.training.job import Job, Outcome, Weights
 from avidity.training.snapshots import nest
 from avidity.training.trainer import Trainer
 

@@ -3,12 +3,11 @@
 from dataclasses import dataclass
 from typing import Literal
 
-from avidity.training.job import Weights
 from avidity.budget import Allowance
 from avidity.data.training_set import Split
 from avidity.models import AnyArchitecture, AnyGenome, Architecture, Genome
 from avidity.task import VIEWS, Distortion, View
-from avidity.training.job import Failure
+from avidity.training.job import Failure, Weights
 from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe
 

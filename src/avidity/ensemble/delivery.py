@@ -68,7 +68,7 @@ class EnsembleBuilder:
     def choose(self, finalists: Sequence[Trial], most: int) -> Selection:
         """Choose members by their held-out predictions. If they have none, weigh them by the length of their training."""
         history = self.history
-        scored = {trial.id: own for trial in finalists if (own := history.scored_ancestor(trial)).scored_images}
+        scored = {t.id: ancestor for t in finalists if (ancestor := history.scored_ancestor(t)).scored_images}
         if not scored:
             longest = sorted(finalists, key=lambda trial: trial.images_seen)[-most:]
             return self.with_weights({trial.id: trial.images_seen for trial in longest})

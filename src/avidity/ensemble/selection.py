@@ -7,11 +7,10 @@ from itertools import compress
 
 import numpy as np
 
-from avidity.task.classification.estimate import shrunken
 from avidity.data.folds import is_grouped
 from avidity.engine import HeldOut
 from avidity.task import Calibration, Estimate, Indices, Mask, Numbers, Predictions, Target, standard_error
-from avidity.task.classification.estimate import regression_corrections
+from avidity.task.classification.estimate import regression_corrections, shrunken
 
 _GREEDY_ROUNDS = 8
 _SMALLEST_GAIN = 0.005

@@ -4,11 +4,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
-from avidity.ensemble.limits import Limits
 from avidity.budget import Budget
 from avidity.data.training_set import TrainingSet
 from avidity.engine import CostModel, Engine, History, Proposal, Trial
 from avidity.ensemble.delivery import without_failures
+from avidity.ensemble.limits import Limits
 from avidity.progress import Observer
 from avidity.settings import Settings
 
@@ -50,7 +50,7 @@ class Strategy:
         self.problem, self.settings, self.plan, self.history = problem, settings, plan, history
 
     @staticmethod
-    def make_plan(problem: Problem, settings: Settings, starts: Sequence[Any]) -> Any:
+    def make_plan(problem: Problem, settings: Settings, starts: Sequence[Any], /) -> Any:
         """Make the decisions that must not change when a round is resumed, such as those that rest on timings."""
 
     @staticmethod

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from avidity.strategies.auto.tuning import Tuning
 from avidity.settings import AugmentationSettings
+from avidity.strategies.auto.tuning import Tuning
 from avidity.task import (
     DISTORTIONS,
     VIEWS,
@@ -30,7 +30,6 @@ class Harm:
 
 
 Harms = Mapping[str, Harm]
-
 
 
 def harms_of(variants: Mapping[str, Predictions], rows: Indices, all_labels: Indices, target: Target) -> Harms:

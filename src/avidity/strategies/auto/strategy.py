@@ -117,7 +117,7 @@ class Auto(Strategy):
 
     def _probe(self, lineage: Lineage) -> Proposal | None:
         successor = self._succession.probe(lineage)
-        return successor and self._proposal(lineage, successor, Allowance(steps=self.plan.probe_steps))
+        return self._proposal(lineage, successor, Allowance(steps=self.plan.probe_steps)) if successor else None
 
     def _next_cycle(self, lineage: Lineage, cycles: int, left: float, rng: Random) -> Proposal:
         successor, plan = self._succession.next(lineage, self._cycles_for(lineage, cycles), rng), self.plan

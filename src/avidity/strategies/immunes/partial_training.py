@@ -4,15 +4,14 @@ import math
 from collections.abc import Generator, Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
-from typing import Any, cast
+from typing import Any
 
-from avidity.strategies.clonal import Child
 from avidity.budget import Allowance
-from avidity.engine import Engine, Origin, Proposal, Role, SearchState, Trial
+from avidity.engine import Engine, Origin, Proposal, SearchState, Trial
 from avidity.models import cost_of
 from avidity.models.graph.genome import Graph, GraphGenome, add_nodes, decode_graph, mutate_graph
 from avidity.strategies.base import Problem
-from avidity.strategies.clonal import Birth, Evaluator, Individual, mean_score
+from avidity.strategies.clonal import Birth, Child, Evaluator, Individual, mean_score
 from avidity.strategies.immunes.plan import Plan
 from avidity.strategies.immunes.scaling import partial_split, partial_steps
 from avidity.strategies.immunes.tuning import Tuning
@@ -87,12 +86,12 @@ class PartialTraining(Evaluator):
     def proposal(self, genome: Any, origin: Origin, parent: Trial | None) -> Proposal:
         """Return a proposal, still without an allowance, for partial training or for final training (section III-E)."""
         data, is_final = self._problem.data, origin == "final"
-        graph, role = decode_graph(genome, data.task), cast(Role, "member" if is_final else "search")
+        recipe = self._recipe(graph := decode_graph(genome, data.task), final=is_final)
         split = final_split(data, self.settings.hold_out) if is_final else self._split
-        proposal = Proposal(
-            genome, graph, self._recipe(graph, final=is_final), split, None, role, origin, self.generation, parent
+        return Proposal(
+            *(genome, graph, recipe, split, None, "member" if is_final else "search", origin, self.generation, parent),
+            inheritance="overlap" if self.settings.partial_inheritance else "whole layers",
         )
-        return proposal if self.settings.partial_inheritance else replace(proposal, inheritance="whole layers")
 
     @property
     def _next_id(self) -> int:

@@ -3,11 +3,11 @@
 from collections.abc import Mapping
 from typing import Any
 
-from avidity.strategies.immunes.algorithms import ALGORITHMS
 from avidity.engine import Engine, Trial
 from avidity.ensemble.delivery import without_failures
 from avidity.errors import AvidityError
 from avidity.strategies.base import SearchResult, Strategy
+from avidity.strategies.immunes.algorithms import ALGORITHMS
 from avidity.strategies.immunes.partial_training import PartialTraining
 from avidity.strategies.immunes.plan import Plan, make_plan
 from avidity.strategies.papers import announce, train_members

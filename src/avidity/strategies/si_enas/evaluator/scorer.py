@@ -9,9 +9,8 @@ from statistics import fmean
 import torch
 from torch import Tensor
 
-from avidity.engine.executor import Item
 from avidity.data.training_set import TrainingSet
-from avidity.engine.executor import Executor, LocalExecutor
+from avidity.engine.executor import Executor, Item, LocalExecutor
 from avidity.errors import AvidityError
 from avidity.models.cells.genome import Cells, Stack
 from avidity.models.cells.wiring import wire

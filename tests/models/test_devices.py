@@ -8,17 +8,17 @@ import torch
 from torch import nn
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from avidity.nets.build import build_network
-from avidity.nets.layout import layout_on, to_device
-from avidity.nets.operations import BUILDERS
-from avidity.nets.transfer import Trunk
-from avidity.spaces.cells import OPERATIONS, Cell, Frame, Stack
-from avidity.spaces.chain import Block, Chain, Conv, Stem
-from avidity.spaces.graph import HYPER_PARAMETERS, Graph, Node
-from avidity.spaces.shapes import Shape
+from avidity.models.cells.genome import CELL_OPERATIONS, Cell, Frame, Stack
+from avidity.models.chain.architecture import Block, Chain, Conv, Stem
+from avidity.models.graph.genome import HYPER_PARAMETERS, Graph, Node
+from avidity.models.graph.operations import BUILDERS
+from avidity.models.layout import layout_on, to_device
+from avidity.models.registry import build_network
+from avidity.models.trunk.network import Trunk
+from avidity.task import Geometry
 from avidity.training.device import full_float32
 
-IMAGE = Shape(3, 13, 10)
+IMAGE = Geometry(3, 13, 10)
 
 
 def graphs(operation):
@@ -31,7 +31,7 @@ def graphs(operation):
 def stacks(operation):
     cells = (Cell((1, 1), (operation, "fr3")), *[Cell((1, 2), (operation, "fr3"))] * 2)
     for stride, between in ((1, "none"), (1, "se"), (2, "rcam")):
-        yield Stack(Shape(3, 21, 18), Frame(4, 21, stride, between), cells, 3)
+        yield Stack(Geometry(3, 21, 18), Frame(4, 21, stride, between), cells, 3)
 
 
 def chains(attention):
@@ -41,12 +41,12 @@ def chains(attention):
             Block("first", (Conv("conv", 6, 8, kernel, stride),), pool=stride == 1),
             Block("second", separable, skip=1, attention=attention),
         )
-        yield Chain(Shape(3, 12, 12), Stem(3, 1), blocks, pooling, 0.0, 3, poses)
+        yield Chain(Geometry(3, 12, 12), Stem(3, 1), blocks, pooling, 0.0, 3, poses)
 
 
 FAMILIES = [
     *((graphs, operation) for operation in HYPER_PARAMETERS),
-    *((stacks, operation) for operation in OPERATIONS),
+    *((stacks, operation) for operation in CELL_OPERATIONS),
     *((chains, attention) for attention in ("none", "eca", "rcam")),
 ]
 
@@ -118,7 +118,7 @@ def test_the_branches_for_cuda_compute_the_same_without_its_faulty_kernel(family
         assert_same(*prepared(architecture, torch.float64), "cpu", 1e-6, OnCuda)
 
 
-@pytest.mark.parametrize("shape", [IMAGE, Shape(3, 1, 1)])
+@pytest.mark.parametrize("shape", [IMAGE, Geometry(3, 1, 1)])
 def test_a_user_s_operation_avoids_the_faulty_kernel_too(monkeypatch, shape):
     monkeypatch.setitem(BUILDERS, "blur", lambda shape: nn.AvgPool2d((3, 1), 1, (1, 0), divisor_override=2))
     monkeypatch.setitem(HYPER_PARAMETERS, "blur", {})

@@ -8,10 +8,10 @@ from made import fit_with_notes, read, save_npz, stripes
 from avidity.errors import AvidityError
 from avidity.inference import evaluate
 from avidity.runs.folder import FOLDS, MODEL, held_out_file
-from avidity.search.immunes.splits import partial_split
-from avidity.search.papers import final_split
-from avidity.search.starts import starts_from_file, starts_from_run
 from avidity.settings import resolve_settings
+from avidity.starts import starts_from_file, starts_from_run
+from avidity.strategies.immunes.scaling import partial_split
+from avidity.strategies.papers import final_split
 
 
 @pytest.fixture(scope="module")

@@ -6,16 +6,16 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from avidity.nets.build import build_network
-from avidity.nets.operations import resnet
-from avidity.spaces.chain import Block, Chain, Conv, Stem
-from avidity.spaces.shapes import Shape
+from avidity.models.chain.architecture import Block, Chain, Conv, Stem
+from avidity.models.graph.operations import resnet
+from avidity.models.registry import build_network
+from avidity.task import Geometry, Shape
 
 
 def strided_pointwise_layers(width):
     """Of both spaces that have them, without their normalisation."""
     block = Block("only", (Conv("conv", width, 2 * width, 1, 2),))
-    chain = build_network(Chain(Shape(1, 8, 8), Stem(4, 1), (block,), "mean", 0.0, 2))
+    chain = build_network(Chain(Geometry(1, 8, 8), Stem(4, 1), (block,), "mean", 0.0, 2))
     return resnet(Shape(width, 8, 8), 3, True).shortcut[:-1], chain.blocks["only"][:-1]
 
 

@@ -5,12 +5,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from avidity.spaces.genes import express, perturb
-from avidity.spaces.macro import ChainGenome, decode
-from avidity.spaces.operators import Size, founder, grow, mutate, mutation_rate
-from avidity.spaces.shapes import Shape, Task
+from avidity.models.chain.genome import ChainGenome, decode
+from avidity.models.chain.operators import Size, founder, grow, mutate
+from avidity.models.genes import express, perturb
+from avidity.strategies.clonal import mutation_rate
+from avidity.task import Geometry, Task
+from avidity.task.classification.target import Classification
 
-TASK = Task(Shape(3, 32, 32), 10)
+TASK = Task(Geometry(3, 32, 32), Classification(range(10)))
 FOUNDER = founder(Size(32, 16), TASK, Random(0))
 
 

@@ -8,14 +8,14 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 from torch.utils.flop_counter import FlopCounterMode
 
-from avidity.nets.build import Architecture, build_network, cost_of
-from avidity.nets.graph import unchanged_weights
-from avidity.nets.inheritance import inherit
-from avidity.nets.operations import BUILDERS
-from avidity.search.candidate import AnyGenome
-from avidity.spaces.graph import OPERATIONS, Graph, GraphGenome, Node, add_nodes, decode_graph, mutate_graph
-from avidity.spaces.shapes import Shape, Task
-from avidity.training.budget import Allowance
+from avidity.budget import Allowance
+from avidity.models.base import Architecture
+from avidity.models.graph.genome import OPERATIONS, Graph, GraphGenome, Node, add_nodes, decode_graph, mutate_graph
+from avidity.models.graph.network import unchanged_weights
+from avidity.models.graph.operations import BUILDERS
+from avidity.models.inheritance import inherit
+from avidity.models.registry import AnyGenome, build_network, cost_of
+from avidity.task import Geometry, Shape, Task
 from avidity.training.device import choose_hardware
 from avidity.training.loop import train
 from avidity.training.recipe import Recipe
@@ -105,6 +105,6 @@ def test_operations_change_shape_as_the_paper_says(operation, values, output):
 
 def test_a_skip_is_pooled_to_size_then_padded_or_concatenated():
     widen = Node("pool", (("type", "max"), ("kernel", 3), ("multiplier", 2.0)))
-    graph = Graph(Shape(1, 7, 7), 4, (widen, Node("identity", (), 0, "add")), 2)
+    graph = Graph(Geometry(1, 7, 7), 4, (widen, Node("identity", (), 0, "add")), 2)
     joined = replace(graph, nodes=(widen, Node("identity", (), 0, "concatenate")))
     assert [build_network(one).head[0].num_features for one in (graph, joined)] == [2 * 8, 2 * 12]

@@ -3,10 +3,11 @@ from random import Random
 import pytest
 import torch
 
-from avidity.nets.poses import with_every_rotation, with_one_rotation_each
-from avidity.spaces.macro import decode
-from avidity.spaces.operators import Size, founder
-from avidity.spaces.shapes import Shape, Task
+from avidity.models.chain.genome import decode
+from avidity.models.chain.operators import Size, founder
+from avidity.models.chain.rotations import with_every_rotation, with_one_rotation_each
+from avidity.task import Geometry, Task
+from avidity.task.classification.target import Classification
 
 IMAGES = torch.randn(3, 1, 4, 4, generator=torch.Generator().manual_seed(0))
 
@@ -33,6 +34,6 @@ def test_a_prediction_hears_each_pose_on_the_image_in_that_pose(poses):
     ("width", "symmetry", "poses"), [(8, "none", 4), (8, "mirror", 4), (12, "upend", 2), (8, "flips", 1)]
 )
 def test_only_turns_that_fit_the_image_and_can_be_told_apart_are_poses(width, symmetry, poses):
-    task = Task(Shape(1, 8, width), 3)
+    task = Task(Geometry(1, 8, width), Classification(range(3)))
     genome = founder(Size(16, 8), task, Random(0), poses=True, symmetry=symmetry)
     assert decode(genome, task).architecture.poses == poses

@@ -5,7 +5,6 @@ import json
 import shutil
 import socket
 import threading
-import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import numpy as np
@@ -16,22 +15,29 @@ import torch
 from made import answers, fit_with_notes, run_fit, save_npz, stripes
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
+from avidity.budget import start_clock
 from avidity.data import hub
+from avidity.engine import checkpoints
+from avidity.engine.checkpoints import TrialCheckpoints
+from avidity.engine.history import read_journal
 from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.errors import AvidityError
 from avidity.fit import fit
 from avidity.inference import evaluate
-from avidity.nets.transfer import Trunk
+from avidity.models.trunk.network import Trunk
+from avidity.progress import Observer
 from avidity.resume import resume
-from avidity.search import rounds
-from avidity.search.auto import plan
-from avidity.search.pretrained import backbones
-from avidity.search.pretrained.backbones import fetch_weights, ladder_of
-from avidity.search.pretrained.features import Features
-from avidity.search.progress import Observer
-from avidity.search.starts import starts_from_run
+from avidity.runs.folder import RunFolder
 from avidity.settings import resolve_settings
-from avidity.training.heads import Discriminants
+from avidity.starts import starts_from_run
+from avidity.strategies.auto import plan
+from avidity.strategies.auto.tuning import Tuning
+from avidity.strategies.pretrained.evaluator import backbones, features
+from avidity.strategies.pretrained.evaluator.backbones import fetch_weights, sizes_of
+from avidity.strategies.pretrained.evaluator.features import Features
+from avidity.strategies.pretrained.tuning import PretrainedTuning
+from avidity.task.classification.discriminant import Discriminants
+from avidity.training.optimiser import Optimiser
 
 NAME = "test_resnet.r160_in1k"
 
@@ -83,8 +89,8 @@ def mock_hub(trunk_file, tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_CACHE", str(tmp_path / "cache"))
     monkeypatch.setattr("huggingface_hub.constants.HF_HUB_CACHE", str(tmp_path / "cache"))
     for module in (plan, backbones):
-        monkeypatch.setattr(module, "BUILT_IN", (ladder_of(NAME),))
-    monkeypatch.setattr(plan, "_LEAST_FOR_TRUNKS", {"steps": 0})
+        monkeypatch.setattr(module, "BUILT_IN_BACKBONES", (sizes_of(NAME),))
+    monkeypatch.setattr(Tuning, "least_for_backbones", (20, 0, 0))
     # However long a busy machine takes to start the download's process, the Hub has not been silent.
     monkeypatch.setattr(hub, "_SECONDS_OF_SILENCE", 3600)
     monkeypatch.setattr(backbones, "_PATIENT_SECONDS", 3600)
@@ -153,14 +159,14 @@ def test_grey_and_many_band_images_use_a_trunk_from_a_file(trunk_file, tmp_path,
     assert evaluate(run.path, data).accuracy == 1
     _, moved, _ = fit_with_notes(data, tmp_path / "moved", starts_from_run(run.path), **options)
     assert trunk_lines(moved)
-    resume(run.path, Observer(), time.monotonic(), steps=20)
+    resume(run.path, Observer(), start_clock(), steps=20)
     np.save(tmp_path / "new.npy", stripes(3, size=(31, 9), bands=bands)[0])
     assert answers(run.path, tmp_path / "new.npy").shape == (3, 3)
 
 
 @pytest.mark.parametrize("moment", ["Reading features", "Fine-tuning"])
 def test_a_run_that_is_stopped_has_a_trunk_for_its_model_and_resumes(trunk_file, tmp_path, monkeypatch, moment):
-    def stop(*arguments, real=rounds.CandidateCheckpoints.save):
+    def stop(*arguments, real=TrialCheckpoints.save):
         if moment == "Fine-tuning":
             real(*arguments)
         raise KeyboardInterrupt
@@ -168,16 +174,42 @@ def test_a_run_that_is_stopped_has_a_trunk_for_its_model_and_resumes(trunk_file,
     class Stopper(Observer):
         def phase(self, description):
             if description.startswith(moment):
-                patch.setattr(rounds, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
-                patch.setattr(
-                    *((Features, "extend") if "features" in moment else (rounds.CandidateCheckpoints, "save")), stop
-                )
+                patch.setattr(checkpoints, "_SECONDS_BETWEEN_CHECKPOINTS", (0, 0))
+                patch.setattr(*((Features, "extend") if "features" in moment else (TrialCheckpoints, "save")), stop)
 
     data, settings = task(tmp_path), resolve_settings(steps=60, device="cpu", backbones=[str(trunk_file)])
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        fit(data, tmp_path / "run", settings, Stopper(), time.monotonic())
+        fit(data, tmp_path / "run", settings, Stopper(), start_clock())
     assert evaluate(tmp_path / "run", data).accuracy == 1
-    assert resume(tmp_path / "run", Observer(), time.monotonic()).expected_accuracy == 1
+    assert resume(tmp_path / "run", Observer(), start_clock()).expected_accuracy == 1
+
+
+@pytest.mark.parametrize(("seconds_an_image", "side"), [(0.01, 224), (0.04, 128)])
+def test_a_time_limit_is_shared_between_a_backbone_and_networks_from_scratch(
+    mock_hub, tmp_path, monkeypatch, seconds_an_image, side
+):
+    spent = [0.0]
+
+    def descend(*arguments, real=Optimiser.descend):
+        spent[0] += 0.1
+        real(*arguments)
+
+    def features_of(trainer, trunk, request, real=features._features_of):
+        spent[0] += seconds_an_image * len(request[1]) * (trunk.side / 128) ** 2
+        return real(trainer, trunk, request)
+
+    monkeypatch.setattr(Optimiser, "descend", descend)
+    monkeypatch.setattr(features, "_features_of", features_of)
+    # The clock stands still during the download, which must not count as waiting too long on a busy machine.
+    monkeypatch.setattr(PretrainedTuning, "download_share", 100)
+    monkeypatch.setattr(PretrainedTuning, "share_by_odds", ((0, 1e9), (0.5, 0.5)))
+    data, settings = task(tmp_path), resolve_settings(time=40, device="cpu")
+    summary = fit(data, tmp_path / "run", settings, Observer(), lambda: spent[0])
+    members = [trial for trial in read_journal(RunFolder.open(tmp_path / "run")) if trial.may_be_member]
+    assert 38 < summary.seconds <= 40
+    assert {trial.genome.side for trial in members if trial.genome.kind == "trunk"} == {side}
+    assert 15 < sum(trial.seconds for trial in members if trial.genome.kind == "chain") < 35
+    assert evaluate(tmp_path / "run", data).accuracy == 1
 
 
 def test_the_best_of_many_heads_is_not_expected_to_beat_chance_on_random_labels(trunk_file, tmp_path):

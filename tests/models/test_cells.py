@@ -8,25 +8,31 @@ import torch.nn.functional as F
 from cell_scoring import score_in_turn
 from hypothesis import given
 from hypothesis import strategies as st
+from made import read, save_npz
 from torch.utils.flop_counter import FlopCounterMode
 
-from avidity.ensemble.objective import Objective
-from avidity.nets.build import build_network, cost_of
-from avidity.nets.cell_layers import AveragePool, EfficientChannelAttention, MaxPool, SqueezeAndExcitation
-from avidity.nets.cells import NodeStore
-from avidity.nets.depthwise import DepthwiseConv2d
-from avidity.search.si_enas.evolution import Child, initial_population, node_inheritance
-from avidity.search.si_enas.exam import Exam, validation_batches
-from avidity.search.si_enas.weights import BestParentWeights, SharedWeights
+from avidity.budget import start_clock
+from avidity.engine.executor import LocalExecutor
+from avidity.models.cells.genome import CELL_OPERATIONS, Cell, Exchange, Frame, Stack, random_cells
+from avidity.models.cells.layers import AveragePool, MaxPool
+from avidity.models.cells.network import NodeStore
+from avidity.models.cells.wiring import every_layer, wire, wire_one
+from avidity.models.layers.attention import EfficientChannelAttention, SqueezeAndExcitation
+from avidity.models.layers.depthwise import DepthwiseConv2d
+from avidity.models.registry import build_network, cost_of
 from avidity.settings import SiEnasSettings
-from avidity.spaces.cells import CELL_OPERATIONS, Cell, Exchange, Frame, Stack, random_cells
-from avidity.spaces.shapes import Shape
-from avidity.spaces.wiring import every_layer, wire, wire_one
+from avidity.strategies.si_enas.evaluator.scorer import GenerationScorer, validation_batches
+from avidity.strategies.si_enas.evaluator.weights import BestParentWeights, SharedWeights
+from avidity.strategies.si_enas.evolution import Child, initial_population, node_inheritance
+from avidity.task import Geometry, Shape
+from avidity.task.classification.target import Classification
 from avidity.training.device import choose_hardware
 from avidity.training.recipe import Recipe
-from avidity.training.sampled import SampledStore, predict_together
+from avidity.training.sampled import SampledStore
+from avidity.training.trainer import Trainer
 
-TEMPLATE = Stack(Shape(2, 8, 8), Frame(4, 8), random_cells(5, CELL_OPERATIONS, Random(0)), 3)
+TEMPLATE = Stack(Geometry(2, 8, 8), Frame(4, 8), random_cells(5, CELL_OPERATIONS, Random(0)), 3)
+TARGET = Classification(range(3))
 
 
 @st.composite
@@ -39,7 +45,7 @@ def children(draw):
         draw(st.integers(2, 6)), 8, draw(st.sampled_from([1, 2])), draw(st.sampled_from(["none", "se", "rcam"]))
     )
     return Stack(
-        Shape(draw(st.integers(1, 4)), draw(st.integers(2, 9)), draw(st.integers(2, 9))), frame, child.cells, 3
+        Geometry(draw(st.integers(1, 4)), draw(st.integers(2, 9)), draw(st.integers(2, 9))), frame, child.cells, 3
     )
 
 
@@ -105,10 +111,13 @@ def test_a_block_that_nothing_reads_is_left_out():
 @pytest.mark.parametrize("optimiser", ["sgd", "muon"])
 def test_a_step_leaves_unused_entries_and_their_momentum_bit_identical(optimiser, device):
     store, images = store_maker(optimiser, device)(every_layer(TEMPLATE)), images_for(TEMPLATE).to(device)
-    other, labels = replace(TEMPLATE, cells=random_cells(5, CELL_OPERATIONS, Random(1))), torch.arange(6, device=device) % 3
-    store.train(other, images, labels, 1.0)
+    other, labels = (
+        replace(TEMPLATE, cells=random_cells(5, CELL_OPERATIONS, Random(1))),
+        torch.arange(6, device=device) % 3,
+    )
+    store.train(other, images, labels, TARGET, 1.0)
     before = snapshot(store)
-    store.train(TEMPLATE, images, labels, 1.0)
+    store.train(TEMPLATE, images, labels, TARGET, 1.0)
     changed = {
         name.split(".")[1] for name, one in snapshot(store).items() if name in before and not one.equal(before[name])
     }
@@ -125,29 +134,18 @@ def generation():
 
 
 @pytest.mark.parametrize("metric", ["accuracy", "nll"])
-def test_scoring_together_equals_scoring_in_turn(generation, device, metric):
-    store, images = store_maker(device=device)(every_layer(TEMPLATE)), images_for(TEMPLATE, 512).to(device)
-    rows = torch.arange(512, device=device)
-
-    def poll(store, stacks, batches):
-        return [
-            predict_together(store.nodes, wire(stacks), images[part], choose_hardware(device, "float32"))
-            for part in batches
-        ]
-
-    setting = (
-        TEMPLATE,
-        lambda _: store,
-        validation_batches(rows % 3, rows),
-        Objective(metric, np.ones(3), np.ones(3)),
-        poll,
-    )
-    exam, reference = Exam(*setting), score_in_turn(*setting, generation)
+def test_scoring_together_equals_scoring_in_turn(generation, device, metric, tmp_path):
+    pixels = images_for(TEMPLATE, 512).permute(0, 2, 3, 1).numpy()
+    data = read(save_npz(tmp_path / "data.npz", x_train=pixels, y_train=np.arange(512) % 3), metric=metric)
+    store = store_maker(device=device)(every_layer(TEMPLATE))
+    executor = LocalExecutor(Trainer(data, choose_hardware(device, "float32"), start_clock()))
+    setting = TEMPLATE, lambda _: store, validation_batches(torch.arange(512)), data, executor
+    exam, reference = GenerationScorer(*setting), score_in_turn(*setting, generation)
     exam.first_round(generation[:6])
     assert [*map(exam.exact(generation).get, generation)] == reference
     assert len(set(reference)) > 5
 
-    early = Exam(*setting).dropping_early(generation)
+    early = GenerationScorer(*setting).dropping_early(generation)
     assert early.keys() == set(generation)
     for finisher in sorted(early, key=early.get)[-3:]:
         assert early[finisher] == reference[generation.index(finisher)]
@@ -172,7 +170,7 @@ def test_a_moved_operation_takes_its_weights_only_to_an_entry_that_no_parent_tra
     parent, other = cells("fr3", "dw3"), cells("dw3", "avg")
     weights = SharedWeights(replace(TEMPLATE, cells=parent), store_maker(), carry=carry)
     store, child = weights.store_of(parent), Child(cells("dw3", "fr3"), parent, Exchange(0, (0, 1)))
-    store.train(replace(TEMPLATE, cells=child.cells), images_for(TEMPLATE), torch.arange(6) % 3, 1.0)
+    store.train(replace(TEMPLATE, cells=child.cells), images_for(TEMPLATE), torch.arange(6) % 3, TARGET, 1.0)
     weights.hand_down({parent: 0.5, other: 0.5}, [child])
     state = snapshot(store)
 
@@ -194,7 +192,7 @@ def test_in_the_baseline_parents_have_weights_of_their_own_and_offspring_copy_th
 
 
 def test_the_quick_layers_equal_their_definitions():
-    maps, attention = images_for(replace(TEMPLATE, input=Shape(16, 5, 7))), EfficientChannelAttention(16)
+    maps, attention = images_for(replace(TEMPLATE, input=Geometry(16, 5, 7))), EfficientChannelAttention(16)
     gate = F.conv1d(maps.mean((2, 3))[:, None], attention.weight[None, None], padding=1).sigmoid()
     assert torch.allclose(attention(maps), maps * gate.view(-1, 16, 1, 1), atol=1e-6)
     assert torch.allclose(AveragePool()(maps), F.avg_pool2d(maps.relu(), 3, 1, 1), atol=1e-6)
@@ -208,7 +206,7 @@ def test_the_quick_layers_equal_their_definitions():
 @pytest.mark.parametrize("size", [(1, 1), (1, 4), (2, 9), (8, 8)])
 @pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 1e-3), (torch.bfloat16, 0.5)])
 def test_a_wide_depthwise_kernel_gets_the_usual_gradients(kernel, size, dtype, tolerance):
-    layer, maps = DepthwiseConv2d(16, kernel), images_for(replace(TEMPLATE, input=Shape(16, *size))).requires_grad_()
+    layer, maps = DepthwiseConv2d(16, kernel), images_for(replace(TEMPLATE, input=Geometry(16, *size))).requires_grad_()
     usual, pull = F.conv2d(maps, layer.weight, padding=kernel // 2, groups=16), torch.randn_like(maps)
     with torch.autocast("cpu", enabled=dtype == torch.bfloat16):
         ours = layer(maps.to(dtype, memory_format=torch.channels_last)).float()

@@ -6,20 +6,21 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from avidity.nets.chain import ChainNetwork
-from avidity.nets.depthwise import DepthwiseConv2d
-from avidity.nets.inheritance import inherit
-from avidity.spaces.genes import draw, express
-from avidity.spaces.macro import LAYER, decode
-from avidity.spaces.operators import Size, founder, grow, mutate, newcomer
-from avidity.spaces.shapes import Shape, Task
-from avidity.training.budget import Allowance
+from avidity.budget import Allowance
+from avidity.models.chain.genome import LAYER, decode
+from avidity.models.chain.network import ChainNetwork
+from avidity.models.chain.operators import Size, founder, grow, mutate, newcomer
+from avidity.models.genes import draw, express
+from avidity.models.inheritance import inherit
+from avidity.models.layers.depthwise import DepthwiseConv2d
+from avidity.task import Geometry, Shape, Task
+from avidity.task.classification.target import Classification
 from avidity.training.device import choose_hardware
 from avidity.training.loop import train
 from avidity.training.recipe import Recipe
 from avidity.training.step import TrainingStep
 
-TASK = Task(Shape(3, 16, 16), 4)
+TASK = Task(Geometry(3, 16, 16), Classification(range(4)))
 FOUNDER = founder(Size(16, 16), TASK, Random(0))
 IMAGES = torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
@@ -64,7 +65,7 @@ def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, move
 
 @given(st.integers(1, 40), st.integers(1, 5), st.integers(0, 9999))
 def test_no_strided_convolution_ends_one_pixel_wide(height, width, seed):
-    task = Task(Shape(3, height, width), 2)
+    task = Task(Geometry(3, height, width), Classification(range(2)))
     architecture = decode(evolve(task, seed, [newcomer]), task).architecture
     strides = [architecture.stem.stride, *(block.convs[0].stride for block in architecture.blocks)]
     assert all(stride == 1 or shape.width > 1 for stride, shape in zip(strides, architecture.shapes(), strict=True))

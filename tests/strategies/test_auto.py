@@ -2,22 +2,22 @@ import numpy as np
 import pytest
 import torch
 from made import answers, run_fit, save_folders, save_npz, stripes
-from pydantic import TypeAdapter
 
+from avidity.engine import SearchState
+from avidity.engine.history import read_journal
 from avidity.ensemble.model import load_ensemble
 from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.inference import evaluate
 from avidity.runs.folder import SEARCH_STATE, RunFolder
-from avidity.search.auto import plan, recipes
-from avidity.search.auto.harms import Harm, allowed_symmetry, harmful_distortions, harms_of
-from avidity.search.candidate import Trial
-from avidity.search.population import SearchState
 from avidity.settings import AugmentationSettings
-from avidity.spaces.augmentation import DISTORTIONS
+from avidity.strategies.auto.harms import Harm, allowed_symmetry, harmful_distortions, harms_of
+from avidity.strategies.auto.tuning import Tuning
+from avidity.task import DISTORTIONS
+from avidity.task.classification.target import Classification
 
 
 def journal_of(run):
-    return TypeAdapter(list[Trial]).validate_python(RunFolder.open(run).journal())
+    return read_journal(RunFolder.open(run))
 
 
 @pytest.fixture(scope="module", params=[True, False], ids=["inheriting", "from scratch"])
@@ -25,7 +25,7 @@ def run(request, tmp_path_factory):
     root, (images, labels) = tmp_path_factory.mktemp("search"), stripes(90, size=(8, 8))
     data = save_npz(root / "data.npz", x_train=images, y_train=labels)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(plan, "_TURN_STEPS", 30)
+        patch.setattr(Tuning, "cycle_steps", 30)
         run_fit(data, root / "run", steps=720, training={"batch_size": 48}, search={"inherit": request.param})
     return root / "run"
 
@@ -47,6 +47,25 @@ def test_weights_never_reach_a_network_that_holds_out_what_they_saw(run):
     journal = journal_of(run)
     assert len({one.fold for one in journal} - {None}) > 1
     assert all(one.fold in (None, journal[one.parent].fold) for one in journal if one.inherited)
+    heirs = {one.origin for one in journal if one.inherited}
+    inherits = RunFolder.open(run).manifest()["settings"]["search"]["inherit"]
+    assert heirs >= {"sibling", "final"} if inherits else not heirs
+
+
+def test_each_trial_says_what_it_is_for(run, photo_run):
+    roles = {(one.role, one.origin == "probe", one.fold is None) for one in journal_of(run)}
+    assert roles - {("probe", True, False)} == {("member", False, False), ("refit", False, True)}
+    assert [one.role for one in journal_of(photo_run)][-2:] == ["interim", "refit"]
+
+
+@pytest.mark.parametrize("clones", [1, 3, 5])
+def test_a_lineage_trains_a_whole_generation_before_its_refits(data, tmp_path, monkeypatch, clones):
+    monkeypatch.setattr(Tuning, "cycle_steps", 5)
+    monkeypatch.setattr(Tuning, "cycle_epochs", (0.1, 0))
+    run_fit(data, tmp_path, steps=65, search={"clones": clones})
+    first = [one for one in journal_of(tmp_path) if one.lineage == 0]
+    assert sum(one.generation == 1 and one.origin in ("clone", "growth") for one in first) == clones
+    assert first[-1].role == "refit"
 
 
 def test_candidates_of_the_search_are_members_beside_some_that_trained_on_all_images(run):
@@ -134,10 +153,12 @@ def test_an_image_that_is_distorted_again_and_again_is_one_witness():
     labels, plain = np.arange(8) % 2, np.tile([[0.9, 0.1], [0.1, 0.9]], (4, 1))
     zoomed = np.concatenate([plain[:1, ::-1], plain[1:]])
     rows = np.repeat(np.arange(8), 32)
-    harms = harms_of({"plain": plain[rows], "zoom": zoomed[rows]}, rows, labels)
+    harms = harms_of({"plain": plain[rows], "zoom": zoomed[rows]}, rows, labels, Classification(range(2)))
     assert harms["zoom"].costs.mean() > 0.5
     assert harmful_distortions([harms, harms], AugmentationSettings()) == []
-    of_many = harms_of({"plain": plain[rows], "zoom": zoomed[rows]}, np.arange(len(rows)), labels[rows])
+    of_many = harms_of(
+        {"plain": plain[rows], "zoom": zoomed[rows]}, np.arange(len(rows)), labels[rows], Classification(range(2))
+    )
     assert harmful_distortions([of_many], AugmentationSettings()) == ["zoom"]
 
 
@@ -149,8 +170,8 @@ def test_networks_that_were_scored_on_the_same_images_are_no_more_evidence_than_
 
 
 def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(tmp_path, monkeypatch):
-    monkeypatch.setattr(plan, "_TURN_STEPS", 30)
-    monkeypatch.setattr(recipes, "_STEPS_FOR_POSES", 0)
+    monkeypatch.setattr(Tuning, "cycle_steps", 30)
+    monkeypatch.setattr(Tuning, "least_for_rotations", (25, 0))
     images, labels = stripes(90, size=(8, 8))
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)
     without_probe = dict.fromkeys(("mirror", "upend", "turn", *DISTORTIONS), False)

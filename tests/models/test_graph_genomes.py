@@ -8,10 +8,11 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avidity.spaces.graph import OPERATIONS, GraphGenome, NodeGenes, add_nodes, decode_graph, mutate_graph
-from avidity.spaces.shapes import Shape, Task
+from avidity.models.graph.genome import OPERATIONS, GraphGenome, NodeGenes, add_nodes, decode_graph, mutate_graph
+from avidity.task import Geometry, Task
+from avidity.task.classification.target import Classification
 
-TASK = Task(Shape(1, 28, 28), 10)
+TASK = Task(Geometry(1, 28, 28), Classification(range(10)))
 YES_NO, POOLS = (True, False), ("max", "avg")
 TABLES = {
     "simple": {

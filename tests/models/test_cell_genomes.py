@@ -4,10 +4,17 @@ from random import Random
 from hypothesis import given
 from hypothesis import strategies as st
 
-from avidity.search.si_enas.evolution import environmental_selection, initial_population, node_inheritance
+from avidity.models.cells.genome import (
+    CELL_OPERATIONS,
+    crossover,
+    exchange_mutation,
+    is_valid,
+    random_cells,
+    resampling_mutation,
+)
+from avidity.models.layers.attention import attention_kernel
 from avidity.settings import SiEnasSettings
-from avidity.spaces.cells import CELL_OPERATIONS, crossover, exchange_mutation, is_valid, random_cells, resampling_mutation
-from avidity.spaces.wiring import attention_kernel
+from avidity.strategies.si_enas.evolution import environmental_selection, initial_population, node_inheritance
 
 seeds, node_counts = st.integers(0, 2**32), st.integers(1, 6)
 LITERAL = SiEnasSettings(resampling=0, distinct_survivors=False)
