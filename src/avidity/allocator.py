@@ -1,4 +1,4 @@
-"""It changes the whole process, so only the command line and avidity's own workers call it."""
+"""Tunes the C memory allocator. That affects the whole process, so only the command line and avidity's workers do it."""
 
 import ctypes
 import platform
@@ -8,7 +8,7 @@ _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
 def keep_freed_memory() -> None:
-    """By default glibc hands every large activation back to the kernel, and faults it in again a step later."""
+    """Stop glibc from returning each large activation to the kernel, only to fault it in a step later."""
     if platform.libc_ver()[0] == "glibc":
         for option in (_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD):
             ctypes.CDLL(None).mallopt(option, 1 << 30)

@@ -66,7 +66,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.out, self.settings, self.verbose = out, settings, verbose
 
     def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
-        """If it is interrupted or fails, the classifier still gets the best model so far, and the run is kept."""
+        """Train an ensemble. If that is interrupted or fails, keep the run and take up its best model so far."""
         clock, settings = start_clock(), self._resolved(has_groups=groups is not None)
         labels = None if y is None else as_column(y, "Label", "y")
         data, where = as_data(X, labels, groups), Where(self.workers, self.scheduler)
@@ -83,7 +83,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Calibrated, with a column for each of `classes_`."""
+        """Return calibrated probabilities, with a column for each of `classes_`."""
         found = []
         for chunk in predict_with(self._on_device(), as_inputs(X, self.module.record.canvas)):
             if chunk.problems:
@@ -97,19 +97,19 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self.classes_[best]
 
     def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
-        """The accuracy. Without `y`, X must carry its labels, and its test part is used if it has one."""
+        """Return the accuracy. Without `y`, X must carry its labels, and its test part is used if it has one."""
         if y is not None:
             return float(super().score(X, as_column(y, "Label", "y"), sample_weight))
         return measure(answer_with(self._on_device(), as_data(X, None, None), self._data_settings)).accuracy
 
     @property
     def module(self) -> Ensemble:
-        """Raw pixels of (batch, height, width, bands) in, calibrated probabilities out."""
+        """The nn.Module, from raw pixels of shape (batch, height, width, bands) to probabilities."""
         check_is_fitted(self)
         return self.module_
 
     def export(self, path: Place) -> None:
-        """To one .onnx or .pt2 file."""
+        """Write the ensemble as one .onnx or .pt2 file."""
         export(self.module, Path(path))
 
     def __sklearn_tags__(self) -> Any:
@@ -119,12 +119,12 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return tags
 
     def __sklearn_clone__(self) -> Self:
-        """A Dask client can be shared, but not copied."""
+        """Copy the parameters, but share a Dask client, which cannot be copied."""
         parameters = self.get_params()
         return type(self)(**deepcopy(parameters | {"scheduler": None}) | {"scheduler": self.scheduler})
 
     def __getstate__(self) -> dict[str, Any]:
-        """A pickle must open where there is neither this GPU nor this client."""
+        """Leave out the GPU's copy and the Dask client, so that a pickle opens on any machine."""
         address = (
             self.scheduler
             if isinstance(self.scheduler, str | None)
@@ -159,7 +159,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return self
 
     def _on_device(self) -> Ensemble:
-        """`module` itself stays on the CPU."""
+        """Return the ensemble on the device that predicts. `module` itself stays on the CPU."""
         module = self.module
         try:
             device = choose_device(self.device)
@@ -171,7 +171,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
 
 def load(run: Place, device: str = "auto") -> ImageClassifier:
-    """A fitted classifier from a run folder, with the settings that it was fitted with."""
+    """Return a fitted classifier from a run folder, with the settings that it was fitted with."""
     folder = RunFolder.open(Path(run))
     folder.require_model()
     choose_device(device)

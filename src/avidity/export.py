@@ -21,7 +21,7 @@ Predictor = Callable[[Tensor], Tensor]
 
 
 def export(ensemble: Ensemble, path: Path) -> float:
-    """Returns the largest difference in a probability that the check found. A file that fails it is not kept."""
+    """Write the file, and return how far its probabilities are from the ensemble's. A file too far off is not kept."""
     if (write := {".onnx": _write_onnx, ".pt2": _write_pt2}.get(path.suffix.lower())) is None:
         raise AvidityError(f"{path} must end in .onnx or .pt2, which says what to write.")
     if path.exists():
@@ -82,7 +82,7 @@ def _write_onnx(program: ExportedProgram, path: Path, metadata: dict[str, str]) 
 
 @torch.no_grad()
 def _largest_difference(ensemble: Ensemble, exported: Predictor) -> float:
-    """At the canvas's size, and at sizes that are shrunk and enlarged to it."""
+    """Compare the export with the ensemble at the canvas's size, and at a larger and a smaller one."""
     height, width, _ = ensemble.record.canvas.shape
     sizes = (1, height, width), (4, 3 * height + 5, 2 * width + 1), (2, max(height // 2, 2), width + 9)
     batches = (_images(ensemble, *size) for size in sizes)
@@ -90,7 +90,7 @@ def _largest_difference(ensemble: Ensemble, exported: Predictor) -> float:
 
 
 def _images(ensemble: Ensemble, count: int, height: int, width: int) -> Tensor:
-    """Blotches with a grain, in the training images' range and type."""
+    """Return random blotchy images to check an export with, in the training images' range and type."""
     canvas, member, generator = ensemble.record.canvas, ensemble.record.members[0], torch.Generator().manual_seed(0)
     blotches = torch.nn.functional.interpolate(
         torch.randn(count, canvas.bands, 6, 6, generator=generator), (height, width)
@@ -105,7 +105,7 @@ def _images(ensemble: Ensemble, count: int, height: int, width: int) -> Tensor:
 
 @contextmanager
 def _quietly() -> Iterator[None]:
-    """The exporters talk of their own internals."""
+    """Silence the exporters' warnings, which are about their own internals."""
     before = logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

@@ -27,7 +27,7 @@ from avidity.training.device import choose_hardware, full_float32
 
 _FEWEST_IN_A_BATCH = 8
 _ACTIVATIONS_PER_BATCH = {"cpu": 1 << 22, "mps": 1 << 25, "cuda": 1 << 27}
-"""On a CPU, a batch that stays in the cache is the fastest."""
+"""The size of a prediction batch on each device. On a CPU, one that stays in the cache is fastest."""
 
 
 @dataclass(frozen=True)
@@ -38,9 +38,9 @@ class PredictedChunk:
     target: Target
     probabilities: Predictions
     problems: Sequence[str]
-    """Of the inputs that could not be read."""
+    """A message for each input that could not be read."""
     notes: Sequence[str] = ()
-    """Of the files in a folder that are no images."""
+    """Messages about files in a folder that are not images."""
 
 
 @dataclass(frozen=True)
@@ -58,10 +58,10 @@ class Evaluation(Metrics):
     part: str
     """Which images were used: test or all."""
     seen_images: int
-    """How many of them the run was fitted on."""
+    """How many of the evaluated images the run was fitted on."""
     seen_groups: int
     near_copies: int | None
-    """How many more are near copies of those. None where the training images could not be found to compare with."""
+    """How many others are near copies of training images. None if those could not be read again."""
     members: tuple[MemberResult, ...]
     skipped: Sequence[str]
 
@@ -85,7 +85,7 @@ class Answers:
 def predict(
     run: Path, inputs: Sequence[Path], device: str = "auto", precision: str = "float32"
 ) -> Iterator[PredictedChunk]:
-    """A few images at a time, in order. Every input gets an answer or a message, and none stops the others."""
+    """Yield predictions, a few images at a time. Every input gets an answer or a message, and none stops the others."""
     ensemble = to_device(load_ensemble(RunFolder.open(run)), (hardware := choose_hardware(device, precision)).device)
     return predict_with(ensemble, open_each(inputs, ensemble.record.canvas), hardware.dtype)
 
@@ -108,7 +108,7 @@ def predict_with(
 
 
 def answer(run: Path, data: str, device: str = "auto", label: str | None = None, precision: str = "float32") -> Answers:
-    """On the data's test part, or on all of the data if it has none. `label` names a table's column of labels."""
+    """Predict the data's test part, or all of it if it has none. `label` names a table's column of labels."""
     folder, hardware = RunFolder.open(run), choose_hardware(device, precision)
     ensemble = to_device(load_ensemble(folder), hardware.device)
     settings = DataSettings.model_validate(folder.manifest()["settings"]["data"])
@@ -170,7 +170,7 @@ def measure(answers: Answers, near_copies: int | None = None) -> Evaluation:
 
 @torch.inference_mode()
 def _predict_by_member(ensemble: Ensemble, part: Images, dtype: torch.dtype) -> Iterator[tuple[Chunk, Tensor]]:
-    """The members' predictions, on the CPU."""
+    """Yield each chunk of images with every member's predictions for it, on the CPU."""
     record, device = ensemble.record, next(ensemble.parameters()).device
     activations = max(
         cost_of(m.architecture).activations * len(m.views) * m.architecture.passes for m in record.members

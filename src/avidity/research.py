@@ -1,4 +1,4 @@
-"""For researchers: add an operation to ImmuNES's spaces, or run its searches on a space and a score of your own.
+"""For researchers: add an operation, a family or a strategy, or run ImmuNES's searches on a space of your own.
 
 docs/research.md has examples.
 """
@@ -43,7 +43,7 @@ def register_strategy(name: str, strategy: type[Strategy]) -> None:
 
 
 def register_operation(name: str, build: Callable[..., nn.Module], choices: Mapping[str, Sequence[Value]]) -> None:
-    """`build(shape, **hyper_parameters)` gets its input's Shape and one value from each list in `choices`."""
+    """Add an operation to ImmuNES. `build(shape, **options)` gets one value from each list in `choices`."""
     if not name.isidentifier() or name in BUILDERS:
         raise AvidityError(f"An operation cannot be called '{name}'. Use a new name of letters, digits and '_'.")
     if not all(values and all(isinstance(value, Value) for value in values) for values in choices.values()):
@@ -53,6 +53,8 @@ def register_operation(name: str, build: Callable[..., nn.Module], choices: Mapp
 
 @dataclass(frozen=True)
 class Evaluated:
+    """One genome that `search` has scored."""
+
     id: int
     genome: Any
     score: float

@@ -76,12 +76,12 @@ class SearchSettings(_Section):
 
     @property
     def children(self) -> int:
-        """One generation of auto's: a sibling where children inherit, the clones and the newcomers."""
+        """The size of a generation of `auto`: a sibling if children inherit, the clones and the newcomers."""
         return int(self.inherit) + (self.population or 1) * self.clones + self.newcomers
 
 
 class AugmentationSettings(_Section):
-    """True requires a kind, False forbids it, and None leaves it to the data."""
+    """For each kind of augmentation, True requires it, False forbids it, and None lets the data decide."""
 
     mirror: bool | None = None
     upend: bool | None = None
@@ -205,7 +205,7 @@ class SiEnasSettings(_Section):
 
 
 class Settings(_Section):
-    """docs/settings.md says what each means. None leaves the choice to the plan."""
+    """All settings of a fit; docs/settings.md says what each means. None leaves a choice to the plan."""
 
     time: Annotated[float, Field(gt=0), BeforeValidator(_to_seconds)] | None = None
     steps: int | None = Field(None, ge=1)
@@ -259,7 +259,7 @@ class Settings(_Section):
 def resolve_settings(
     config: Path | Mapping[str, Any] | None = None, inherited: Mapping[str, Any] | None = None, **options: Any
 ) -> Settings:
-    """Options that are not None win over the file, the file over a preset, and that over what is inherited."""
+    """Merge and check settings. Options win over the config, that over a preset, and that over `inherited`."""
     options = {name: value for name, value in options.items() if value is not None}
     values = _read_config(config) if isinstance(config, Path) else dict(config or {})
     if options.keys() & {"time", "steps"}:

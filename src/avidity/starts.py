@@ -20,18 +20,20 @@ from avidity.strategies.si_enas.evaluator.store import CellSearchState
 
 @dataclass(frozen=True)
 class Starts:
+    """The genomes and settings that a new run takes over from an earlier run, or from a genome file."""
+
     members: tuple[AnyGenome, ...] = ()
     population: tuple[AnyGenome, ...] = ()
-    """The last one, where there was a search."""
+    """The earlier search's last population, if there was a search."""
     settings: dict[str, Any] = field(default_factory=dict)
-    """What the new run takes over unless it is told otherwise."""
+    """The settings that the new run takes over, unless it is given others."""
 
     def genomes(self, search: SearchSettings) -> tuple[AnyGenome, ...]:
         return self.population if search.keep_searching and self.population else self.members
 
 
 def starts_from_run(path: Path, stage: int | None = None) -> Starts:
-    """`stage` takes the best of that stage of an SI-ENAS search (its section VI-D) in place of the members."""
+    """Return a run's members or, with `stage`, the best of that stage of SI-ENAS (its section VI-D)."""
     run = RunFolder.open(path)
     run.require_model()
     journal, settings = run.journal(), run.manifest()["settings"]
@@ -57,7 +59,7 @@ def starts_from_run(path: Path, stage: int | None = None) -> Starts:
 
 
 def without_sizes(settings: dict[str, Any]) -> dict[str, Any]:
-    """For going on from a run's genomes, which hold the width and resolution that were really used."""
+    """Return the settings without widths and resolutions, since a run's genomes hold those that it used."""
     return settings | {
         "immunes": settings["immunes"] | dict.fromkeys(("stem_width", "resolution")),
         "si_enas": settings["si_enas"] | dict.fromkeys(("width", "resolution", "stem_stride")),

@@ -1,4 +1,4 @@
-"""Results on stdout, in which users' names and labels stay text."""
+"""Prints results on stdout, so that users' names and labels stay plain text in terminals and spreadsheets."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def print_summary(summary: Summary, as_json: bool) -> None:
 
 
 def print_predictions(chunks: Iterable[PredictedChunk], proba: bool, as_json: bool) -> int:
-    """As they come. Returns how many inputs could not be used."""
+    """Print each chunk as soon as it is ready. Returns how many inputs could not be used."""
     writer, unread, answered = csv.writer(sys.stdout, lineterminator="\n"), 0, 0
     print("[" * as_json, end="")
     try:

@@ -1,4 +1,4 @@
-"""What changes the whole process, and so belongs to the command line rather than the library."""
+"""Settings that affect the whole process, and so belong to the command line rather than to the library."""
 
 import gc
 import io
@@ -10,7 +10,7 @@ from contextlib import contextmanager
 
 
 def set_up_output() -> None:
-    """Labels may be in any script, whatever the locale. The decoders' warnings name no file, and so help nobody."""
+    """Write stdout as UTF-8 whatever the locale, and silence the decoders' warnings, which name no file."""
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(encoding="utf-8")
     for library in ("imagecodecs", "tifffile"):
@@ -19,7 +19,7 @@ def set_up_output() -> None:
 
 @contextmanager
 def interruptible() -> Iterator[None]:
-    """SIGTERM acts as Ctrl-C. The first of them lets the command save its work; only another Ctrl-C cuts that short."""
+    """Treat SIGTERM as Ctrl-C. The first signal lets the command save its work, and a second Ctrl-C ends it."""
     received: list[int] = []
 
     def stop(number: int, frame: object) -> None:

@@ -7,16 +7,17 @@ from avidity.task import Indices
 from avidity.task.arrays import effective_groups
 
 NEVER_HELD_OUT, SET_ASIDE = -1, -2
-"""In place of a fold: an image that always trains, and a validation image that neither trains nor is scored."""
+"""Fold numbers for an image that is always trained on, and for one that is neither trained on nor scored."""
 ENOUGH_GROUPS = 20
-"""For an expected accuracy to rest on."""
+"""How many groups the expected accuracy should rest on."""
 _GROUPED_SIZE = 1.5
-"""Images to a group, from which data counts as grouped."""
+"""Data counts as grouped from this many images in a group, on average."""
 _MOST_BALANCED = 2000
-"""More groups than this are dealt out, which is faster and by then as even."""
+"""With more groups than this, they are dealt to the folds in turn, which is faster and by then as even."""
 _LARGE_GROUP = 0.1
+"""A group is large if it has this share of all images."""
 _STRAY = 0.1
-"""A group is large with that share of all images, and a class in it is stray below this share of the group."""
+"""A class in a large group is stray if it has less than this share of the group's images."""
 _NOTHING_TO_HOLD_OUT = (
     "No class has two different images, or with --group two different groups, so none can be held out for scoring. "
     "Add more images, or look whether the labels and groups are the right ones."
@@ -24,12 +25,12 @@ _NOTHING_TO_HOLD_OUT = (
 
 
 def is_grouped(groups: Indices) -> bool:
-    """Whether groups of several images are the rule, and not the odd pair of copies."""
+    """Return whether groups of several images are the rule, rather than the odd pair of copies."""
     return len(groups) >= _GROUPED_SIZE * effective_groups(groups)
 
 
 def fold_count(groups: Indices, *, is_one_scored: bool = False) -> int:
-    """Small sets must hold out a fifth to learn anything from it. Large ones can spare a twentieth."""
+    """Return how many folds to cut: five for a small set, and up to twenty for a large one."""
     count = min(max(round(len(groups) ** 0.5 / 6), 5), 20)
     if not is_grouped(groups):
         return count
@@ -40,7 +41,7 @@ def fold_count(groups: Indices, *, is_one_scored: bool = False) -> int:
 
 
 def stratified_order(labels: Indices, groups: Indices | None = None) -> Indices:
-    """A fixed shuffle in which every leading part has the classes in proportion, and groups are adjacent."""
+    """Return a fixed shuffle that keeps groups together, and has the classes in proportion in any prefix."""
     groups = np.arange(len(labels)) if groups is None else groups
     _, first_image, group_of_image = np.unique(groups, return_index=True, return_inverse=True)
     rng, place = np.random.default_rng(0), np.empty(len(first_image))
@@ -51,7 +52,7 @@ def stratified_order(labels: Indices, groups: Indices | None = None) -> Indices:
 
 
 def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
-    """Each image's fold, numbered from 0. A class that would lie in a single fold always trains."""
+    """Return each image's fold, numbered from 0. A class that would lie in one fold is never held out."""
     group_of_image = np.unique(groups, return_inverse=True)[1]
     if is_grouped(groups) and group_of_image.max() < _MOST_BALANCED:
         group_folds = _balanced(labels, group_of_image, count, seed)
@@ -72,7 +73,7 @@ def assign_folds(labels: Indices, groups: Indices, count: int, seed: int) -> Ind
 
 
 def _balanced(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
-    """Each group's fold. The largest go first, each to the fold that has the least of its classes so far."""
+    """Return each group's fold. The largest groups go first, each to the fold that has least of its classes."""
     shares = np.zeros((groups.max() + 1, labels.max() + 1))
     np.add.at(shares, (groups, labels), 1 / np.bincount(labels)[labels])
     sizes, order = np.bincount(groups), np.random.default_rng(seed).permutation(len(shares))
@@ -86,7 +87,7 @@ def _balanced(labels: Indices, groups: Indices, count: int, seed: int) -> Indice
 
 
 def _dealt(labels: Indices, groups: Indices, count: int, seed: int) -> Indices:
-    """Each group's fold. They are dealt out like cards, class by class; one with several counts as its rarest."""
+    """Return each group's fold, dealt in turn within each class. A group with several classes counts as its rarest."""
     by_rarity = np.argsort(np.bincount(labels)[labels], kind="stable")
     group_labels = labels[by_rarity[np.unique(groups[by_rarity], return_index=True)[1]]]
     sizes, folds = np.bincount(group_labels), np.full(len(group_labels), NEVER_HELD_OUT)

@@ -16,9 +16,9 @@ from avidity.task.arrays import effective_groups
 
 _SMALLEST_USEFUL_VALIDATION_PART = 30
 _FEWEST_GROUPS = 3.5
-"""Groups that were not asked for are used if those that are held out count as this many of equal size."""
+"""Groups that avidity found are used only if the held-out ones count as this many groups of equal size."""
 _LEAST_HELD_OUT = 0.75
-"""They must also leave this share of the images to be held out."""
+"""Groups that avidity found must also leave this share of the images to be held out."""
 _RARE_COPIES = 0.05
 """With fewer copies than this share of the images, a stray pair does not merge two of a few large groups."""
 _NOT_TRAINED_ON = "The validation part trains no member. --train-on-validation lets it."
@@ -27,6 +27,8 @@ _THESE_SOURCES = "The expected accuracy holds for these sources only, and may be
 
 @dataclass(frozen=True)
 class Holdout:
+    """Each image's group and fold, with notes for the user on how they were found."""
+
     groups: Indices
     folds: Indices
     notes: tuple[str, ...] = ()
@@ -42,7 +44,12 @@ def plan_holdout(
     seed: int = 0,
     scores_one_fold: bool = False,
 ) -> Holdout:
-    """`given` are the groups of identical images and of --group. The others were not asked for, and stop no fit."""
+    """Decide each image's group and fold.
+
+    `given` are the groups of identical images and of --group. The user did not ask for `copies` and `individuals`, so
+    they are used only where they leave enough to hold out. `scores_one_fold` is for strategies that hold out only fold
+    0.
+    """
     notes = []
     # A validation image whose given group is among the training images is no test of anything, and trains.
     validation = ~_shared_with(given, is_training)
@@ -112,7 +119,7 @@ def _cut(
 def _from_validation_part(
     labels: Indices, own: Mask, shared: Mask, groups: Indices, settings: DataSettings, seed: int
 ) -> Holdout:
-    """Its `own` images are scored. The `shared` ones have a group in common with training images."""
+    """Hold out the validation part's `own` images. The `shared` ones have a group in the training part."""
     validation, notes = own | shared, []
     added = _top_up(labels, groups, own, ~validation, ~_shared_with(groups, validation), seed)
     folds = np.where(own | added, 0, NEVER_HELD_OUT)
@@ -130,7 +137,7 @@ def _from_validation_part(
 
 
 def _if_usable(cut: Callable[..., Holdout], before: Holdout, found: Indices, *, may_cut_folds: bool) -> Holdout | None:
-    """The holdout with these groups added, unless they leave too little to score."""
+    """Return the holdout with the `found` groups added, or None if they leave too little to score."""
     try:
         grouped = cut(joined(before.groups, found), may_cut_folds=may_cut_folds)
     except AvidityError:
@@ -154,7 +161,7 @@ def _in_classes_of_one_group(groups: Indices, labels: Indices) -> Mask:
 
 
 def _top_up(labels: Indices, groups: Indices, scored: Mask, training: Mask, free: Mask, seed: int) -> Mask:
-    """Whole groups of `free` training images, so that the classes that `scored` lacks are held out in proportion."""
+    """Choose whole groups of `free` training images to hold out, for the classes that `scored` lacks."""
     totals = np.bincount(labels[training])
     lacking = np.bincount(labels[scored], minlength=len(totals)) == 0
     wanted = np.ceil(totals * min(scored.sum() / totals[~lacking].sum(), 0.2)) * lacking

@@ -28,32 +28,32 @@ _LIKE_BLANKS = ("na", "n/a", "nan", "null", "?")
 _TRUNK_SIDE, _MOST_AT_TRUNK_SIDE = 224, 10_000
 _LOPSIDED, _MOST_LISTED = 5, 10
 _MOST_SCORED = 5000
-"""More would narrow the estimate little, and take time from training."""
+"""The most images that a network is scored on. More would narrow the estimate little, and cost time."""
 
 
 @dataclass(frozen=True)
 class Split:
-    """Which images one network trains and is scored on."""
+    """The rows of the images that one network trains on, and of those that it is scored on."""
 
     fold: int | None
-    """The fold that it and its ancestors have never trained on."""
+    """The fold that the network and its ancestors have never trained on. None if they train on all images."""
     training: Indices
     scoring: Indices
 
 
 @dataclass(frozen=True)
 class DataRecord:
-    """What a run keeps of how its data was taken."""
+    """What a run keeps about how its data was read, as data.json."""
 
     names: list[str]
-    """Of the images, in the order of their rows."""
+    """The images' names, in the order of their rows."""
     skipped: Sequence[str]
     conflicts: list[list[int]]
     """The rows of identical images whose labels differ."""
     notes: list[str]
     checksums: Sequence[int]
     groups: list[str]
-    """The distinct ones, by --group."""
+    """The distinct group names that --group gave."""
     classes: tuple[Label, ...]
     copies: int
     """How many images are identical to an earlier one."""
@@ -61,20 +61,24 @@ class DataRecord:
 
 @dataclass(frozen=True)
 class SavedFolds:
+    """The folds and groups that a run was begun with."""
+
     folds: Indices
     groups: Indices | None
-    """None where the run has only the given groups."""
+    """None if the run has no groups besides those of identical images and of --group."""
 
 
 @dataclass(frozen=True)
 class TrainingSet:
+    """The decoded training and validation images, with their labels, groups and folds."""
+
     store: ImageStore
     classes: tuple[Label, ...]
     labels: Indices
     given_groups: Indices
-    """Those of identical images and of --group."""
+    """Each image's group by identical pixels and by --group."""
     groups: Indices
-    """With the near copies and individuals that were found."""
+    """Each image's group once near copies and individuals have been joined too."""
     folds: Indices
     record: DataRecord
     trains_on_validation: bool = False
@@ -93,19 +97,19 @@ class TrainingSet:
 
     @property
     def digest(self) -> str:
-        """Changes with any pixel, label or given group, but not with where the files lie."""
+        """A hash that changes with any pixel, label or given group, but not with where the files lie."""
         content = [self.store.checksums, [str(name) for name in self.classes], self.has_validation_part]
         arrays = self.labels.tobytes() + self.given_groups.tobytes()
         return hashlib.sha256(ascii(content).encode() + arrays).hexdigest()
 
     @property
     def has_validation_part(self) -> bool:
-        """If so it is the only fold: its owner may have kept patients or sites apart."""
+        """Whether the user's validation part is the only fold. Its owner may have kept sites apart."""
         return self.fold_count == 1
 
     @property
     def may_train_on_all(self) -> bool:
-        """Whether a member may hold out no fold."""
+        """Whether a member may train on all images, holding out no fold."""
         return self.trains_on_validation or not self.has_validation_part
 
     def stratified(self, rows: Indices, *, by_group: bool = False) -> Indices:
@@ -114,7 +118,7 @@ class TrainingSet:
 
     @property
     def fold_count(self) -> int:
-        """Of those that can be held out."""
+        """The number of folds that can be held out."""
         return int(self.folds.max()) + 1
 
     @cached_property
@@ -127,7 +131,7 @@ class TrainingSet:
         return self.fold_count
 
     def split(self, fold: int | None, most_scored: int | None = None) -> Split:
-        """Holds out one fold, or none."""
+        """Return the split that holds out that fold or, for None, no images."""
         most_scored = most_scored or _MOST_SCORED
         held_out = np.flatnonzero(self.folds == fold)
         if len(held_out) > most_scored:
@@ -136,7 +140,7 @@ class TrainingSet:
 
 
 def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFolds | None = None) -> TrainingSet:
-    """A resumed run passes its `saved` folds. They decide who has seen which labels, so they are never cut again."""
+    """Read and group the images. A resumed run passes its `saved` folds, which must never be cut again."""
     source, group = open_source(data, settings.data, pace), settings.data.group
     if "train" not in source:
         raise AvidityError(f"{data} has no training part, only {' and '.join(source)}. Add train/ or x_train.")
@@ -192,7 +196,7 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
 
 
 def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:
-    """Matches by name, so that 7 in an array and a folder called 7 are one class."""
+    """Return each label's class number. Labels match by name, so 7 in an array and a folder 7 are one class."""
     known = {_spelling(name): number for number, name in enumerate(classes)}
     numbers = {label: known.get(_spelling(label)) for label in set(labels)}
     if unknown := sorted(str(label) for label, number in numbers.items() if number is None):

@@ -75,6 +75,8 @@ class _Request:
 
 
 class ClusterExecutor:
+    """An Executor whose workers are those of a Dask cluster."""
+
     def __init__(
         self, trainer: Trainer, client: distributed.Client, own: int, device: str, precision: str, budget: Budget
     ) -> None:

@@ -44,6 +44,8 @@ class Workspace:
 
 
 class Engine:
+    """Runs and records one round's trials. Strategies give it proposals, and read the results in `history`."""
+
     def __init__(self, workspace: Workspace, budget: Budget, current: Round, seed: int) -> None:
         self._workspace, self._run, self._executor, self._budget = workspace, workspace.run, workspace.executor, budget
         self._trials, self._kept = read_journal(self._run), {*current.carried, *self._run.members()}
@@ -81,7 +83,7 @@ class Engine:
                 future.cancel()
 
     def run_on_demand(self, propose: Callable[[Sequence[Proposal]], Proposal | None]) -> Iterator[Trial]:
-        """Call `propose` with the running proposals whenever a worker is free, until it has none and none is running."""
+        """Call `propose` with the running proposals whenever a worker is free, until nothing is left to run."""
         running: dict[Proposal, Future[Outcome]] = {}
         while True:
             while len(running) < self._executor.workers and (proposal := propose(list(running))):

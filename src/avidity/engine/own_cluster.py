@@ -31,7 +31,7 @@ _CONFIG = {
 
 @contextmanager
 def own_cluster(count: int, threads: int, gpus: list[str]) -> Iterator[Client]:
-    """Returns while the workers are still starting. They share `gpus` in turn, and end when this process does."""
+    """Start that many workers, and yield a client at once. They share `gpus` in turn, and end with this process."""
     with ExitStack() as stack:
         scratch, workers = stack.enter_context(tempfile.TemporaryDirectory()), []
         for index in range(count):
@@ -85,7 +85,7 @@ async def _serve(address: str, security: Security, threads: int, scratch: str) -
 
 
 def _end_with_the_driver() -> None:
-    """The pipe closes however the driver ends, even by SIGKILL."""
+    """Exit when the driver's pipe closes, which it does however the driver ends, even by SIGKILL."""
     os.read(sys.stdin.fileno(), 1)
     os._exit(0)
 

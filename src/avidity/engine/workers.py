@@ -25,12 +25,12 @@ _SECONDS_FOR_WORKERS = 600
 
 @dataclass(frozen=True)
 class Where:
-    """It is no part of a run's settings: a run may be resumed anywhere."""
+    """The workers that a command trains on. They are not among a run's settings, so a run can be resumed anywhere."""
 
     workers: int | None = None
-    """How many to start or, with a scheduler, to wait for."""
+    """How many workers to start or, with a scheduler, to wait for."""
     scheduler: Any = None
-    """An address, or a distributed.Client."""
+    """A Dask scheduler's address, or a distributed.Client."""
 
 
 HERE = Where()
@@ -86,7 +86,7 @@ def _connect(address: str) -> Any:
 
 
 def _gpus(device: str) -> list[str]:
-    """As CUDA_VISIBLE_DEVICES names them."""
+    """Return the GPUs that `device` allows, by their names in CUDA_VISIBLE_DEVICES."""
     count, visible = torch.cuda.device_count(), os.environ.get("CUDA_VISIBLE_DEVICES")
     names = visible.split(",")[:count] if visible else list(map(str, range(count)))
     return [names[int(device.partition(":")[2])]] if ":" in device else names

@@ -1,1 +1,1 @@
-"""Choose members, weight them, calibrate, predict."""
+"""Chooses the members, weighs and calibrates them, and holds the delivered model."""

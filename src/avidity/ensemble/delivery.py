@@ -61,12 +61,14 @@ def without_failures(trials: Sequence[Trial]) -> list[Trial]:
 
 
 class EnsembleBuilder:
+    """Chooses members among the history's trials, and describes the resulting model."""
+
     def __init__(self, history: History, data: TrainingSet, limits: Limits) -> None:
         self.history, self.data, self.limits = history, data, limits
         self._selector = Selector(data.target, data.labels, data.groups)
 
     def choose(self, finalists: Sequence[Trial], most: int) -> Selection:
-        """Choose members by their held-out predictions. If they have none, weigh them by the length of their training."""
+        """Choose members by their held-out predictions or, if they have none, by their length of training."""
         history = self.history
         scored = {t.id: ancestor for t in finalists if (ancestor := history.scored_ancestor(t)).scored_images}
         if not scored:
@@ -130,6 +132,7 @@ class EnsembleBuilder:
         return leaders + [member for member in reversed(members) if member not in leaders]
 
     def record(self, selection: Selection) -> EnsembleRecord:
+        """Return the contents of model.json for a selection."""
         members = []
         for number, weight in selection.weights.items():
             trial, scored = self.history[number], self.history.scored_ancestor(self.history[number]).id

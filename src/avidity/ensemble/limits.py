@@ -23,6 +23,8 @@ _SECONDS_OF_TIMING = 0.1
 
 
 class Limits:
+    """Tells whether networks would keep the user's limits on parameters and on the time for one image."""
+
     def __init__(self, data: TrainingSet, max_params: int | None, max_latency: float | None) -> None:
         self._data, self._parameters, self.seconds = data, max_params or math.inf, max_latency or math.inf
         self.exist = bool(max_params or max_latency)

@@ -1,4 +1,4 @@
-"""The delivered model: a weighted soft vote, calibrated. It is read from a run folder and nothing else."""
+"""The delivered model: a calibrated, weighted average of networks. It needs nothing but a run folder."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
@@ -19,6 +19,8 @@ from avidity.task.mosaic import cut_mosaic
 
 @dataclass(frozen=True)
 class MemberRecord:
+    """One member of the ensemble, as model.json describes it."""
+
     candidate: int
     weight: float
     architecture: AnyArchitecture
@@ -26,9 +28,9 @@ class MemberRecord:
     std: tuple[float, ...]
     views: tuple[View, ...]
     temperature: float = 1.0
-    """Brings it into line with members of other kinds."""
+    """The temperature that makes this member as confident as the members of other kinds."""
     witness: int | None = None
-    """If it trained on all images, the candidate whose held-out predictions speak for it."""
+    """For a member that trained on all images, the id of its last ancestor with held-out predictions."""
 
     @classmethod
     def of(cls, data: TrainingSet, trial: int, weight: float, network: Architecture, *rest: Any) -> "MemberRecord":
@@ -37,11 +39,14 @@ class MemberRecord:
 
     @property
     def scored_trial(self) -> int:
+        """The id of the trial whose held-out predictions are used for this member."""
         return self.candidate if self.witness is None else self.witness
 
 
 @dataclass(frozen=True)
 class EnsembleRecord:
+    """The whole ensemble without its weights, as model.json describes it."""
+
     classes: tuple[Label, ...]
     canvas: Canvas
     peak: float
@@ -50,7 +55,7 @@ class EnsembleRecord:
     temperature: float
     offsets: tuple[float, ...] = ()
     stopped_at: float | None = None
-    """The accuracy of a network that stands in until the members are finished."""
+    """For a network that stands in until a stopped run's members are finished, its accuracy."""
 
     @classmethod
     def of(cls, data: TrainingSet, members: Sequence[MemberRecord], calibration: Calibration) -> "EnsembleRecord":
@@ -82,12 +87,12 @@ class Member(nn.Module):
         self.network = build_network(record.architecture)
 
     def forward(self, prepared: Tensor) -> Tensor:
-        """Takes what `preprocess` gives."""
+        """Return predictions for inputs that `preprocess` has prepared."""
         return self.calibration(self.network.predict(prepared, self.views, self.target))
 
 
 class Ensemble(nn.Module):
-    """Raw pixels of (batch, height, width, bands), in the training data's range, in; calibrated probabilities out."""
+    """Maps raw pixels of shape (batch, height, width, bands), in the training data's range, to predictions."""
 
     def __init__(self, record: EnsembleRecord, members: list[Member]) -> None:
         super().__init__()
@@ -120,7 +125,7 @@ def load_ensemble(run: RunFolder) -> Ensemble:
 
 
 def assemble(record: EnsembleRecord, weights_of: Callable[[int], Mapping[str, Tensor]] | None = None) -> Ensemble:
-    """Ready to predict. Without weights it is good only for timing."""
+    """Return the ensemble, ready to predict. Without `weights_of` its weights are random, which is enough for timing."""
     with torch.random.fork_rng([]):
         members = [Member(member, record.target) for member in record.members]
     for member, saved in zip(members, record.members, strict=True):

@@ -18,6 +18,8 @@ from avidity.task import Calibration, Indices, Mask, Predictions
 
 @dataclass(frozen=True)
 class OutOfFold:
+    """The ensemble's predictions for the training images in `rows`, beside their labels."""
+
     rows: Indices
     labels: Indices
     predictions: Predictions
@@ -53,6 +55,7 @@ def out_of_fold(run: RunFolder) -> OutOfFold | None:
 
 
 def out_of_fold_table(path: Path) -> list[dict[str, Any]]:
+    """Return the rows that the `out-of-fold` command prints."""
     run = RunFolder.open(path)
     run.require_model()
     if not (found := out_of_fold(run)):

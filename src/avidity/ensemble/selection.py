@@ -36,7 +36,7 @@ class Candidate:
     """Networks of one kind are about equally confident, so their predictions can be averaged as they are."""
     held_out: HeldOut
     may_be_chosen: bool = True
-    """If not, it is there only so that the estimate covers its fold."""
+    """False for a network that is included only so that the estimate covers its fold."""
 
 
 @dataclass(frozen=True)
@@ -53,11 +53,14 @@ class Blend:
     """Its weight in the whole ensemble."""
 
     def on(self, rows: Indices, *, cross_fitted: bool = False) -> Predictions:
+        """Return the predictions for those of the rows that this blend has, at its temperature."""
         own = (self.cross_fitted if cross_fitted else self.predictions)[np.isin(self.rows, rows)]
         return Calibration(self.temperature).apply(own)
 
 
 class Selector:
+    """Weighs candidates by their held-out predictions. It reads no files, and knows nothing of trials."""
+
     def __init__(self, target: Target, labels: Indices, groups: Indices) -> None:
         """`labels` and `groups` are those of all images."""
         self._target, self._labels, self._groups = target, labels, groups
@@ -187,6 +190,7 @@ class Selector:
 
 
 def average(stacked: Predictions, weights: Numbers) -> Predictions:
+    """Return the weighted average of predictions that are stacked as (networks, images, outputs)."""
     return np.einsum("m,mnc->nc", (weights / weights.sum()).astype(np.float32), stacked)
 
 

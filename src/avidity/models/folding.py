@@ -9,7 +9,7 @@ _FEWEST_TO_SLICE = 8
 
 
 def fold_normalisation(network: nn.Module) -> nn.Module:
-    """In place, wherever a plain Sequential has the two in a row, or with only a max-pool between them."""
+    """Fold in place, wherever a Sequential has the two layers in a row or with only max pooling between."""
     for chain in [module for module in network.modules() if type(module) is nn.Sequential]:
         conv: nn.Conv2d | None = None
         for index, layer in enumerate(list(chain)):
@@ -26,7 +26,7 @@ def fold_normalisation(network: nn.Module) -> nn.Module:
 
 
 class _Halve(nn.Module):
-    """MaxPool2d(2, ceil_mode=True), without finding where each maximum was."""
+    """Computes MaxPool2d(2, ceil_mode=True) faster, by not finding where each maximum was."""
 
     def forward(self, maps: Tensor) -> Tensor:
         if torch.compiler.is_exporting() or not maps.is_cpu or len(maps) < _FEWEST_TO_SLICE or maps.requires_grad:

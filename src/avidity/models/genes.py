@@ -10,17 +10,17 @@ Choices = Mapping[str, Sequence[Any]]
 
 
 def choose(gene: float, values: Sequence[Value]) -> Value:
-    """The value whose bin the gene lies in."""
+    """Return the value in whose bin of [0, 1] the gene lies."""
     return values[min(int(gene * len(values)), len(values) - 1)]
 
 
 def express(genes: Genes, choices: Choices) -> dict[str, Any]:
-    """A gene that is left out takes its first choice."""
+    """Return the value that each gene stands for. A gene that is left out takes its first choice."""
     return {name: choose(genes.get(name, 0), values) for name, values in choices.items()}
 
 
 def draw(choices: Choices, rng: Random, **fixed: Any) -> Genes:
-    """Random genes, of which those in `fixed` lie in the bin of the given choice."""
+    """Return random genes. Those named in `fixed` lie in the bin of the given value."""
     return {
         name: (values.index(fixed[name]) + rng.uniform(0.01, 0.99)) / len(values) if name in fixed else rng.random()
         for name, values in choices.items()
@@ -37,5 +37,6 @@ def in_range(genes: Iterable[float]) -> bool:
 
 
 def reflect(gene: float) -> float:
+    """Bring a gene back into [0, 1] by mirroring it at the ends."""
     # Clipping would pile genes up at the ends, where they are least likely to change.
     return 1 - abs(gene % 2 - 1)

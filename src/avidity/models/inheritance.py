@@ -29,7 +29,7 @@ def inherit(child: nn.Module, parent: Mapping[str, Tensor]) -> float:
 
 
 def _overlap(shape: torch.Size, other: torch.Size) -> tuple[slice, ...]:
-    """The part of `shape` that `other` has too: leading channels, and the centre of a kernel."""
+    """Return the slices of `shape` that `other` has too: the leading channels, and the centre of a kernel."""
     slices = []
     for axis, (size, other_size) in enumerate(zip(shape, other, strict=True)):
         shared = min(size, other_size)

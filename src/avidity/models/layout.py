@@ -1,4 +1,4 @@
-"""How images and filters lie in memory on each device, around the kernels that are wrong in channels-last."""
+"""Chooses how tensors lie in memory on each device, so as to avoid kernels that are wrong in channels-last."""
 
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -21,12 +21,12 @@ def layout_on(device: torch.device) -> torch.memory_format:
 
 
 def to_device(network: Module, device: torch.device) -> Module:
-    """In place, with its filters in that device's layout."""
+    """Move the network in place, with its filters in that device's layout."""
     return network.to(device).to(memory_format=layout_on(device))
 
 
 def safe_pooling(images: Tensor) -> AbstractContextManager[Any]:
-    """For a forward pass through layers that may be anyone's, such as a user's operation or a timm model."""
+    """Return a context that avoids faulty pooling kernels in others' layers, such as a timm model's."""
     return ContiguousPooling() if torch.is_grad_enabled() and not images.is_cpu else nullcontext()
 
 

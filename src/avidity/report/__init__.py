@@ -1,1 +1,1 @@
-"""One page that tells what a run holds."""
+"""Makes a run's report, which is one HTML page."""

@@ -80,7 +80,7 @@ def members_against_ensemble(accuracies: dict[int, float], ensemble: float) -> F
 
 
 def confusion_matrix(answers: OutOfFold, classes: Sequence[Label]) -> Figure:
-    """Of very many classes, those with the most mistakes."""
+    """Return the confusion matrix. Of very many classes it shows those with the most mistakes."""
     mistakes = np.bincount(answers.labels[~answers.is_right], minlength=len(classes))
     shown = np.sort(np.argsort(-mistakes, kind="stable")[:_MOST_CLASSES])
     counts = (answers.labels[:, None] == shown).T.astype(np.float32) @ (answers.predictions.argmax(1)[:, None] == shown)
@@ -141,6 +141,6 @@ def _figure(traces: Sequence[Figure], across: Figure, down: Figure, height: int 
 
 
 def _text(label: Label, longest: int = 60) -> str:
-    """Plotly reads tags such as <a href> in its labels."""
+    """Return a label as safe text, since Plotly would read tags such as <a href> in it."""
     text = printable(str(label))
     return html.escape(text if len(text) <= longest else text[: longest - 1] + "…", quote=False)

@@ -1,4 +1,4 @@
-"""Whether more time would help: a rule of thumb, from how often the members have seen each image."""
+"""Says whether more time would help, by a rule of thumb on how often the members have seen each image."""
 
 from collections.abc import Sequence
 
@@ -11,7 +11,7 @@ _FEW_EPOCHS, _MANY_EPOCHS, _NEARLY_PERFECT = 30, 120, 0.995
 
 
 def outlook(summary: Summary, journal: Sequence[Trial], weights: dict[int, float]) -> tuple[str, str]:
-    """A short answer, and the reason."""
+    """Return a short answer to "Would more time help?", and the reason for it."""
     if (summary.expected_accuracy or 0) >= _NEARLY_PERFECT:
         return "Unlikely", "It makes next to no mistakes on the held-out images."
     leader = journal[max(weights, key=lambda member: (weights[member], member))]

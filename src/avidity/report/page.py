@@ -83,7 +83,7 @@ def _contents(run: RunFolder) -> dict[str, Any]:
 
 
 def _drawings(members: list[MemberRecord]) -> list[dict[str, Any]]:
-    """One for each distinct architecture. A box is as tall as its feature map, where that is known."""
+    """Return a drawing of each distinct architecture. A box is as tall as its feature map, where that is known."""
     drawings = []
     for architecture in dict.fromkeys(member.architecture for member in members):
         own, layers = [member for member in members if member.architecture == architecture], architecture.describe()

@@ -19,7 +19,7 @@ _SIDE = 96
 
 
 def save_thumbnails(run: RunFolder, data: TrainingSet, mistakes: Sequence[int] = ()) -> None:
-    """A sample of the classes first, and then those rows."""
+    """Save small pictures of a stratified sample of the training images, and then of the `mistakes`."""
     rows = np.r_[data.stratified(np.arange(len(data.labels)))[:SAMPLES], mistakes].astype(np.int64)
     canvas = data.store.format.canvas
     shown = as_tensor(data.store.pixels[rows][..., : 3 if canvas.bands > 2 else 1])
@@ -36,7 +36,7 @@ def read_thumbnails(run: RunFolder) -> dict[int, Tensor]:
 
 
 def as_url(image: Tensor, size: tuple[int, int] | None = None) -> str:
-    """`size` shrinks it to what a network sees."""
+    """Return an image as a data URL. `size` shrinks it to what a network sees."""
     if size and size[0] < image.shape[1]:
         image = resize(image[None], *size)[0]
     pixels = image.permute(1, 2, 0).numpy()

@@ -1,1 +1,1 @@
-"""The run folder out."""
+"""The run folder: its files, and the upgrade of older ones."""

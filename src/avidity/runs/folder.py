@@ -40,7 +40,7 @@ def held_out_file(candidate: int) -> str:
 
 
 def check_vacant(path: Path) -> None:
-    """A fit that was killed before it wrote its first file leaves nothing to keep."""
+    """Raise an error unless the path is free. What a fit left before it wrote its first file does not count."""
     if path.exists() and (not path.is_dir() or set(os.listdir(path)) - {_LOCK, _partial(_MANIFEST)}):  # noqa: PTH208
         run = RunFolder(path)
         cure = f", or go on with it: {run.resume_command}" if run.has(_MANIFEST) else "."
@@ -48,13 +48,15 @@ def check_vacant(path: Path) -> None:
 
 
 class RunFolder:
+    """Reads and writes the files of one run."""
+
     def __init__(self, path: Path) -> None:
         self.path = path
 
     @classmethod
     @contextmanager
     def create(cls, path: Path, manifest: Mapping[str, Any]) -> Iterator[Self]:
-        """Holds the lock."""
+        """Make a new run folder with that manifest, and hold its lock."""
         check_vacant(path)
         run = cls(path)
         with run._writing():
@@ -76,7 +78,7 @@ class RunFolder:
 
     @contextmanager
     def locked(self) -> Iterator[Self]:
-        """For writing. The system frees the lock when its process ends, however that ends."""
+        """Hold the lock that a writer needs. The system frees it when the process ends, however it ends."""
         lock = FileLock(self.path / _LOCK, blocking=False)
         with self._writing():
             try:
@@ -100,13 +102,13 @@ class RunFolder:
             )
 
     def finish(self, summary: Any, living: Collection[int]) -> None:
-        """The summary marks a run as finished, so nothing that resuming needs may go before it is written."""
+        """Write the summary, which marks the run as finished. Only then delete what resuming would need."""
         self.write_record(SUMMARY, summary)
         self.keep_weights_of(living)
         self._remove_training_state()
 
     def reopen(self, manifest: Mapping[str, Any]) -> None:
-        """Begins another round."""
+        """Begin another round, with this manifest."""
         self._remove_training_state()
         self.write_record(_MANIFEST, {"format": FORMAT, **manifest})
         self.remove(SUMMARY)
@@ -118,7 +120,7 @@ class RunFolder:
         return self.read_record(_MANIFEST, dict[str, Any])
 
     def members(self) -> list[int]:
-        """The candidates in the model, if there is one."""
+        """Return the ids of the trials in the saved model, if there is one."""
         members = self.read_record(MODEL, dict[str, Any])["members"] if self.has(MODEL) else []
         return [member["candidate"] for member in members]
 
@@ -155,7 +157,7 @@ class RunFolder:
             return [upgraded_trial(json.loads(line)) for line in self._journal_lines()]
 
     def cut_journal(self, count: int | None = None) -> None:
-        """To its first lines, or to all that are whole."""
+        """Keep only the journal's first `count` lines or, by default, all that are complete."""
         with self._writing(), (self.path / _JOURNAL).open("ab") as journal:
             journal.truncate(sum(len(line) + 1 for line in self._journal_lines()[:count]))
 
@@ -168,7 +170,7 @@ class RunFolder:
             path.unlink(missing_ok=True)
 
     def write(self, name: str, content: bytes) -> None:
-        """The report alone may be written by a command that does not hold the lock."""
+        """Write a file whole or not at all. Only the report may be written without holding the lock."""
         target = self.path / name
         partial = target.with_name(_partial(target.name + f".{os.getpid()}" * (name == REPORT)))
         try:
@@ -203,13 +205,13 @@ class RunFolder:
 
 
 def _encode_tensors(tensors: Mapping[str, Tensor]) -> bytes:
-    """With a checksum in the metadata, since safetensors itself notices no damage to the values."""
+    """Return a safetensors file with a checksum in its metadata, since the format has none of its own."""
     plain = {name: tensor.detach().cpu().contiguous() for name, tensor in tensors.items()}
     return safetensors.torch.save(plain, {_CHECKSUM: _checksum(plain)})
 
 
 def _decode_tensors(content: bytes) -> dict[str, Tensor]:
-    """Damage raises ValueError or SafetensorError."""
+    """Return the tensors of a safetensors file. Damage raises ValueError or SafetensorError."""
     tensors = safetensors.torch.load(content)
     # The library gives metadata only for a path, and by now that may lead to a newer file.
     header = json.loads(content[_LENGTH_BYTES : _LENGTH_BYTES + int.from_bytes(content[:_LENGTH_BYTES], "little")])
@@ -221,7 +223,7 @@ def _decode_tensors(content: bytes) -> dict[str, Tensor]:
 
 
 def _checksum(tensors: Mapping[str, Tensor]) -> str:
-    """Of each contiguous tensor's name, type, shape and bytes, in the order of the names."""
+    """Return a CRC-32 of each contiguous tensor's name, type, shape and bytes, in the order of the names."""
     crc = 0
     for name, tensor in sorted(tensors.items()):
         crc = zlib.crc32(f"{name} {tensor.dtype} {list(tensor.shape)}".encode(), crc)

@@ -15,7 +15,7 @@ from avidity.settings import Settings
 
 @dataclass(frozen=True)
 class Problem:
-    """What a strategy knows before any trial: the data, what it may spend, what networks cost, and the user's limits."""
+    """What a strategy knows before any trial: the data, its budget, what networks cost, and the user's limits."""
 
     data: TrainingSet
     budget: Budget
@@ -26,6 +26,8 @@ class Problem:
 
 @dataclass(frozen=True)
 class SearchResult:
+    """What a strategy returns when its budget is spent."""
+
     finalists: Sequence[Trial]
     """The trials that compete for the ensemble."""
     survivors: Sequence[Trial] = ()

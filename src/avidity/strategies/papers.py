@@ -28,6 +28,7 @@ _PAPER_SIDES = (28, 32)
 
 
 def final_split(data: TrainingSet, hold_out: bool) -> Split:
+    """Return the split for final training. It holds out fold 0 if that is asked for, or is a validation part."""
     return data.split(None if data.may_train_on_all and not hold_out else 0)
 
 
@@ -57,7 +58,7 @@ def typical(architectures: Iterable[Architecture]) -> Architecture:
 
 
 def train_members(problem: Problem, engine: Engine, proposals: Sequence[Proposal], epochs: int) -> list[Trial]:
-    """Train the final networks on equal shares of the budget that is left or, without a budget, for that many epochs."""
+    """Train the final networks on equal shares of the budget that is left or, without one, for `epochs`."""
     budget, count = problem.budget, len(proposals)
     done = [trial for trial in engine.history.this_round if trial.role == "member"]
     closing = budget.price(seconds=seconds_to_close(engine.history, problem.data, count))

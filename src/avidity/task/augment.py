@@ -12,9 +12,10 @@ _KNOTS, _TINT = 4, 0.3
 
 
 def augment(images: Tensor, augmentation: Augmentation, strength_factor: Tensor | float = 1.0) -> Tensor:
-    """Takes and gives normalised float32 images of (batch, bands, height, width).
+    """Return a varied copy of normalised float32 images of shape (batch, bands, height, width).
 
-    A strength_factor of 0 leaves flips, Cutout and half the shift. As a tensor, it can change under a CUDA graph.
+    A `strength_factor` of 0 leaves only flips, Cutout and half the shift. As a tensor, it can change under a CUDA
+    graph.
     """
     moves = augmentation.shift, augmentation.rotation, augmentation.zoom, augmentation.warp
     if augmentation.symmetry != "none" or any(moves):
@@ -27,7 +28,7 @@ def augment(images: Tensor, augmentation: Augmentation, strength_factor: Tensor 
 
 
 def mix(images: Tensor, share: float, strength_factor: Tensor | float = 1.0) -> tuple[Tensor, Tensor | None]:
-    """Blends some images with the one before them (Zhang et al., 2018). Also gives how much of each is its own."""
+    """Blend some images with the one before them (mixup, Zhang et al., 2018). Also returns each image's own share."""
     if not share:
         return images, None
     is_mixed, amount = (1 + _uniform(2, images)[..., None]) / 2
@@ -81,7 +82,7 @@ def _cut_out(images: Tensor, share: float) -> Tensor:
 
 
 def _between_knots(side: int, images: Tensor) -> Tensor:
-    """The weights of linear interpolation: (knots, side)."""
+    """Return the weights that interpolate linearly between the warp's knots, in the shape (knots, side)."""
     places = torch.linspace(0, _KNOTS - 1, side, device=images.device)
     return (1 - (places - torch.arange(_KNOTS, device=images.device)[:, None]).abs()).clamp(min=0)
 
@@ -92,7 +93,7 @@ def _uniform(count: int, images: Tensor) -> Tensor:
 
 
 def _pixels(uniform: Tensor, share: float, side: int) -> Tensor:
-    """Whole pixels, because a fraction would blur the image."""
+    """Return a shift in whole pixels, because a fraction of one would blur the image."""
     return (uniform * (round(share * side) + 0.499)).round()
 
 

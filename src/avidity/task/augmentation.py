@@ -4,9 +4,10 @@ from dataclasses import dataclass
 from typing import Literal, get_args
 
 Symmetry = Literal["none", "upend", "mirror", "flips", "dihedral"]
-"""Which turns keep an image's label: none, up-down, left-right, both, or all eight of a square."""
+"""The flips that keep an image's label: none, up-down, left-right, both, or all eight of a square's."""
 
 View = Literal["plain", "mirrored", "upended", "transposed"]
+"""An image as it is, or flipped in one way, for test-time augmentation."""
 
 VIEWS: dict[Symmetry, tuple[View, ...]] = {
     "none": ("plain",),
@@ -15,20 +16,22 @@ VIEWS: dict[Symmetry, tuple[View, ...]] = {
     "flips": ("plain", "mirrored", "upended"),
     "dihedral": ("plain", "mirrored", "upended", "transposed"),
 }
-"""The views that generate each symmetry. A network trained with it votes over them."""
+"""The views that generate each symmetry. A network that trained with a symmetry averages over its views."""
 
 Distortion = Literal["shift", "rotation", "zoom", "warp", "colour"]
-"""Kinds that suit photos, but change a label that grades place, angle, size, shape or brightness."""
+"""Kinds of augmentation that suit photos, but change a label that grades place, angle, size, shape or colour."""
 DISTORTIONS: tuple[Distortion, ...] = get_args(Distortion)
 
 
 @dataclass(frozen=True)
 class Augmentation:
+    """The kinds and strengths of augmentation for one network's training."""
+
     symmetry: Symmetry = "none"
     shift: float = 0.0
     """The largest translation, as a share of the side."""
     rotation: float = 0.0
-    """The largest, in degrees."""
+    """The largest rotation, in degrees."""
     zoom: float = 0.0
     """The largest change of scale, as a natural logarithm."""
     colour: float = 0.0
@@ -43,4 +46,5 @@ class Augmentation:
     """The share of the images that are blended with another, labels and all."""
 
     def only(self, kind: Distortion) -> "Augmentation":
+        """Return an augmentation that has only this one's distortion of that kind."""
         return Augmentation(padding=self.padding, **{kind: getattr(self, kind)})

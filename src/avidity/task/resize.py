@@ -17,7 +17,7 @@ def resize(images: Tensor, height: int, width: int) -> Tensor:
 
 
 def size_within(size: Sequence[int], height: int, width: int) -> tuple[int, int]:
-    """The largest size of the same proportions that fits. The sides may be symbols of an export."""
+    """Return the largest size of the same proportions that fits. The sides may be symbolic, during an export."""
     rows, columns = size
     inner_height = torch.sym_max(1, torch.sym_min(height, (rows * width + columns // 2) // columns))
     inner_width = torch.sym_max(1, torch.sym_min(width, (columns * height + rows // 2) // rows))

@@ -1,1 +1,1 @@
-"""The one training loop, its recipe and its clock."""
+"""The one training loop, with its recipes, its optimiser and the trainer that runs it."""

@@ -1,4 +1,4 @@
-"""The device's copies of the store, one for each resolution in use."""
+"""Keeps the training images on the device, in each geometry that is in use."""
 
 import math
 
@@ -17,6 +17,8 @@ _BYTES_PER_ELEMENT = 2
 
 
 class ImageCache:
+    """The prepared copies of the training images. When they fill a third of memory, the least recent is dropped."""
+
     def __init__(self, store: ImageStore, hardware: Hardware) -> None:
         self._store, self._device, self._capacity = store, hardware.device, hardware.memory // 3
         self._copies: dict[Geometry, Tensor] = {}
@@ -25,10 +27,7 @@ class ImageCache:
         return self._bytes(geometry) <= self._capacity
 
     def at(self, geometry: Geometry) -> Tensor:
-        """All images, resized and normalised, as float16 of (count, [tiles,] bands, height, width).
-
-        On a CPU, a copy that is too large for memory is a mapped file.
-        """
+        """Return all images, resized and normalised, as float16. On a CPU a copy too large for memory is a file."""
         copy = self._copies.pop(geometry, None)
         while self._copies and sum(map(self._bytes, [geometry, *self._copies])) > self._capacity:
             del self._copies[next(iter(self._copies))]
@@ -36,7 +35,7 @@ class ImageCache:
         return self._copies[geometry]
 
     def prepare(self, geometry: Geometry, count: int | None = None) -> Tensor:
-        """The first `count` images as `at` gives them, but not kept."""
+        """Return the first `count` images as `at` would, without keeping them."""
         pixels = (self._store.mosaics if geometry.tiles else self._store.pixels)[:count]
         size = max(1, CHUNK_ELEMENTS // pixels[0].size)
         preprocess = Preprocess(geometry, self._store.format.mean, self._store.format.std).to(self._device)
@@ -53,7 +52,7 @@ class ImageCache:
         return copy
 
     def seconds_to_fill(self, clock: Clock) -> float:
-        """About how long a copy takes to make, from timing a small part of a small one."""
+        """Return about how long a copy takes to make, by timing a small part of a small one."""
         canvas, count = self._store.format.canvas, len(self._store.pixels)
         geometry, sample = canvas.geometry.shrunk_to(32), min(canvas.chunk_size, count)
         self.prepare(geometry, 1)  # A device's first use is slow.

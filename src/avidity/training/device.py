@@ -26,15 +26,17 @@ _MEMORY_FOR_A_NETWORK = 0.6
 
 @dataclass(frozen=True)
 class Hardware:
+    """The device that trains, with its precision and its memory."""
+
     device: torch.device
     dtype: torch.dtype
-    """Of convolutions and matrix products. Weights stay in float32."""
+    """The precision of convolutions and matrix products. Weights stay in float32."""
     ceiling: int = sys.maxsize
     """The most memory that this process may count on, where it shares the device."""
 
     @cached_property
     def memory(self) -> int:
-        """In bytes, whatever is in use."""
+        """The memory that this process can count on in bytes, regardless of how much is in use."""
         if self.device.type == "cuda":
             return min(torch.cuda.get_device_properties(self.device).total_memory, self.ceiling)
         total = psutil.virtual_memory().total
@@ -43,7 +45,7 @@ class Hardware:
         return min(total, self.ceiling)
 
     def has_room_for(self, cost: Cost, batch_size: int) -> bool:
-        """Checked in advance, because a system that overcommits memory kills the process instead of raising an error."""
+        """Return whether a network can train. Running out of overcommitted memory would kill the process."""
         activations = _COPIES_OF_ACTIVATIONS * self.dtype.itemsize * cost.activations * batch_size
         return _BYTES_PER_PARAMETER * cost.parameters + activations <= _MEMORY_FOR_A_NETWORK * self.memory
 
@@ -121,7 +123,7 @@ def choose_hardware(device_name: str, precision: str) -> Hardware:
 
 
 def choose_device(name: str) -> torch.device:
-    """`name` is auto, cpu, mps, cuda or cuda:N."""
+    """Return the device called auto, cpu, mps, cuda or cuda:N, or raise an error that lists those present."""
     if name == "cpu":
         return torch.device("cpu")
     present = [f"cuda:{index}" for index in range(torch.cuda.device_count() if torch.cuda.is_available() else 0)]

@@ -18,7 +18,7 @@ _STEPS_BETWEEN_WAITS = 8
 
 
 class Checkpoints(Protocol):
-    """Where one spell of training saves its state, so that it can go on exactly where it was."""
+    """Where the training loop saves its state, so that it can continue exactly where it was."""
 
     def begin(self, network: Network) -> Snapshot | None:
         """Called with the network that is about to train. Returns the state to resume from, if there is one."""
@@ -29,7 +29,7 @@ class Checkpoints(Protocol):
 
 
 class Batches(Iterator[Tensor]):
-    """Shuffled epochs without end, cut into batches that all have the same size."""
+    """An endless series of equally large batches of rows, cut from shuffled epochs."""
 
     def __init__(self, rows: Tensor, size: int) -> None:
         self._rows, self._size, self.queue = rows, size, rows[:0]

@@ -16,12 +16,14 @@ from avidity.training.device import Hardware
 from avidity.training.recipe import Recipe
 
 Gradients = Sequence[tuple[Tensor, Tensor]]
-"""Weights, each with its gradient."""
+"""Pairs of a weight and its gradient."""
 Matrices = tuple[list[Tensor], list[Tensor]]
-"""The same weights and gradients, with filters as matrices."""
+"""A list of weights and a list of their gradients, with filters flattened to matrices."""
 
 
 class Optimiser:
+    """Updates a network's weights by the rule that its recipe names."""
+
     def __init__(self, network: nn.Module, recipe: Recipe, hardware: Hardware) -> None:
         self._recipe, self._dtype = recipe, hardware.dtype
         self._names: dict[Tensor, str] = {weight: name for name, weight in network.named_parameters()}
@@ -109,7 +111,7 @@ class Optimiser:
 
 
 def _as_matrix(filters: Tensor) -> Tensor:
-    """Return filters with one row each, which for channels-last ones is a view. Vectors and matrices stay as they are."""
+    """Return filters with one row each, as a view where they are channels-last. Other tensors keep their shape."""
     return (filters.movedim(1, -1).flatten(1) if filters.ndim > 2 else filters).contiguous()
 
 

@@ -11,7 +11,7 @@ _WARM_UP = 0.05
 
 @dataclass(frozen=True)
 class Recipe:
-    """The defaults are the fast recipe."""
+    """How a network is trained. The defaults are the fast recipe: Muon, with a short warm-up and a linear fall."""
 
     batch_size: int
     augmentation: Augmentation = field(default_factory=Augmentation)
@@ -22,7 +22,7 @@ class Recipe:
     sgd_rate: float = 0.1
     sgd_momentum: float = 0.9
     weight_decay: float = 0.05
-    """Decoupled beside Muon; plain L2 where Adam or SGD trains everything."""
+    """The weight decay. It is decoupled beside Muon, and plain L2 where Adam or SGD trains everything."""
     optimiser: Literal["muon", "adam", "sgd"] = "muon"
     schedule: Literal["linear", "cosine", "steps"] = "linear"
     drops: tuple[float, ...] = ()
@@ -30,11 +30,14 @@ class Recipe:
     restarts: tuple[float, ...] = ()
     """The shares of training after which the schedule begins again."""
     he_initialised_head: bool = False
-    """Otherwise PyTorch's smaller default."""
+    """Whether the last layer gets He initialisation, rather than PyTorch's smaller default."""
     span: tuple[float, float] = (0.0, 1.0)
-    """The part of the schedule to go through."""
+    """The part of the learning-rate schedule that this training goes through, from 0 to 1."""
     calm_below: float = 0.0
-    """The share of the peak rates under which augmentation loses its strength_factor. Over 0.1, so does the warm-up's."""
+    """Augmentation is weakened while the learning rate is below this share of its peak.
+
+    The warm-up starts at 0.1 of the peak, so a higher value weakens augmentation there too.
+    """
 
     def rate_factor(self, done: float) -> float:
         """The share of the peak rates to use when `done` of the training, from 0 to 1, is over."""

@@ -18,7 +18,7 @@ from avidity.training.trainer import Trainer
 
 
 class SampledStore:
-    """Its steps are never replayed as a CUDA graph, since the network changes from each to the next."""
+    """A node store with its optimiser. It uses no CUDA graph, since each step trains another network."""
 
     def __init__(self, layers: Sequence[Layer], dropout: float, recipe: Recipe, hardware: Hardware) -> None:
         self._recipe, self._hardware = recipe, hardware

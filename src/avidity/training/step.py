@@ -15,11 +15,14 @@ from avidity.training.optimiser import Optimiser
 from avidity.training.recipe import Recipe
 
 EAGER_STEPS = 2
-"""Steps before a CUDA graph is captured. In them the libraries choose their kernels."""
+"""The steps that are taken before a CUDA graph is captured. In them the libraries choose their kernels."""
 _TEACHERS_SHARE = 0.7
+"""The weight of the teachers' predictions in the loss, where there are teachers."""
 
 
 class TrainingStep:
+    """Called with a batch's rows and a factor on the learning rate, it augments the batch and takes one step."""
+
     def __init__(
         self,
         network: Network,
@@ -72,7 +75,7 @@ class TrainingStep:
 
     @torch.no_grad()
     def _ask(self, teacher: Network, batch: Tensor) -> Tensor:
-        """Teachers predict the same augmented batch (Beyer et al., 2022), since they have memorised the plain images."""
+        """Return a teacher's predictions for the augmented batch (Beyer et al., 2022), which it has not memorised."""
         geometry = replace(teacher.architecture.input, tiles=0)
         with self.hardware.autocast():
             return teacher.predict(geometry.resized(batch).to(self.hardware.dtype), ["plain"], self._target, geometry)

@@ -14,7 +14,7 @@ from avidity.task import Geometry, Task
 
 Operation = Literal["identity", "dw3", "dw5", "fr3", "fr5", "avg", "max"]
 CELL_OPERATIONS: tuple[Operation, ...] = get_args(Operation)
-"""Table I, in the order of its genotypes 1 to 7."""
+"""The operations of the paper's Table I, in the order of its genotypes 1 to 7."""
 WITHOUT_FR = tuple(operation for operation in CELL_OPERATIONS if not operation.startswith("fr"))
 
 SOURCES = (1, 2, 2)
@@ -35,12 +35,12 @@ class Cell:
 
 
 Cells = tuple[Cell, Cell, Cell]
-"""First, normal and reduction."""
+"""An individual: its first cell, its normal cell and its reduction cell."""
 
 
 @dataclass(frozen=True)
 class Frame:
-    """What all networks of one search have in common."""
+    """The sizes and options that all networks of one SI-ENAS search have in common."""
 
     width: int
     resolution: int
@@ -51,7 +51,7 @@ class Frame:
 
 @dataclass(frozen=True)
 class CellGenome(Genome):
-    """Only the cells evolve."""
+    """SI-ENAS's genome. Only the cells evolve."""
 
     cells: Cells
     frame: Frame
@@ -63,7 +63,7 @@ class CellGenome(Genome):
 
 @dataclass(frozen=True)
 class Stack(Architecture):
-    """Figure 3: a stem, five blocks, then global pooling, dropout and a linear layer."""
+    """The architecture of Figure 3: a stem, five blocks, then global pooling, dropout and a linear layer."""
 
     input: Geometry
     frame: Frame
@@ -88,7 +88,7 @@ def decode_cells(genome: CellGenome, task: Task) -> Stack:
 
 
 def node_space(cell: int, edge: int) -> range:
-    """What an edge may read: the sources and the earlier nodes."""
+    """Return the nodes that an edge may read: the cell's sources and its earlier nodes."""
     return range(1, SOURCES[cell] + edge // 2 + 1)
 
 
@@ -101,7 +101,7 @@ def is_valid(cells: Cells) -> bool:
 
 
 def random_cells(nodes: int, operations: Sequence[Operation], rng: Random) -> Cells:
-    """Algorithm 2, lines 4 to 27."""
+    """Return a random individual (Algorithm 2, lines 4 to 27)."""
     edges = range(2 * nodes)
     first, normal, reduction = (
         Cell(tuple(rng.choice(node_space(cell, edge)) for edge in edges), tuple(rng.choice(operations) for _ in edges))
@@ -111,7 +111,7 @@ def random_cells(nodes: int, operations: Sequence[Operation], rng: Random) -> Ce
 
 
 def crossover(mother: Cells, father: Cells, rng: Random) -> tuple[Cells, Cells]:
-    """One cut through the three cells' edges, at the same place in both strings."""
+    """Return two children, from one cut through the three cells' edges at the same place in both parents."""
     edges = len(mother[0].inputs)
     cell, edge = divmod(rng.randrange(1, len(mother) * edges), edges)
 

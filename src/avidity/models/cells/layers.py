@@ -13,7 +13,7 @@ from avidity.models.layers.depthwise import DepthwiseConv2d
 
 
 class AveragePool(nn.Module):
-    """Of 3x3, after a ReLU. On a CPU the equal depthwise convolution is several times as fast."""
+    """A ReLU, then 3x3 average pooling. A CPU runs it as a depthwise convolution, which is several times as fast."""
 
     def forward(self, maps: Tensor) -> Tensor:
         if not maps.is_cpu:
@@ -23,7 +23,7 @@ class AveragePool(nn.Module):
 
 
 class MaxPool(nn.Module):
-    """Of 3x3, after a ReLU. PyTorch's also finds where each maximum was, which only training needs."""
+    """A ReLU, then 3x3 max pooling. In prediction it avoids PyTorch's, which also finds where each maximum was."""
 
     def forward(self, maps: Tensor) -> Tensor:
         if self.training:
@@ -51,7 +51,7 @@ class Head(nn.Module):
 
 
 def build_layer(layer: Layer, dropout: float, *, keeps_statistics: bool) -> nn.Module:
-    """Without `keeps_statistics` it always normalises by the batch's own."""
+    """Return the module for a layer. Without `keeps_statistics` it always normalises by its batch's statistics."""
     inputs, width = layer.input.channels, layer.output.channels
 
     def conv(kernel: int, stride: int = 1) -> nn.Module:

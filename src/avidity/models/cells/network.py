@@ -33,7 +33,7 @@ class CellNetwork(Network):
 
 
 class NodeStore(nn.Module):
-    """Weights for many networks. It has no running statistics, which would mix those of different networks."""
+    """The weights that a population shares. It keeps no running statistics, which would mix different networks'."""
 
     def __init__(self, layers: Sequence[Layer], dropout: float) -> None:
         super().__init__()
@@ -41,7 +41,7 @@ class NodeStore(nn.Module):
         self._weights = {name: list(layer.parameters()) for name, layer in self.layers.items()}
 
     def forward(self, wiring: Wiring, images: Tensor) -> list[Tensor]:
-        """Each network's logits."""
+        """Return the logits of each network in the wiring."""
         return _run(self.layers, wiring, images)
 
     def weights_in(self, wiring: Wiring) -> list[nn.Parameter]:
@@ -49,13 +49,13 @@ class NodeStore(nn.Module):
         return [weight for name in names for weight in self._weights[name]]
 
     def copy_of(self, layers: Sequence[Layer]) -> "NodeStore":
-        """Just those, on the CPU, to be sent elsewhere."""
+        """Return a store with copies of only those layers, on the CPU, to send to a worker."""
         part = NodeStore((), 0)
         part.layers.update({layer.name: copy.deepcopy(self.layers[layer.name]).cpu() for layer in layers})
         return part
 
     def cut_out(self, stack: Stack, batches: Iterable[Tensor]) -> CellNetwork:
-        """A network with a copy of its weights, and with statistics of its own from these images."""
+        """Return one network with a copy of its weights, and with normalisation statistics from these batches."""
         network = to_device(CellNetwork(stack), next(self.parameters()).device)
         network.load_state_dict(self.state_dict(), strict=False)
         torch.optim.swa_utils.update_bn(batches, network)

@@ -35,7 +35,7 @@ class Layer:
 
 @dataclass(frozen=True)
 class Step:
-    """Applies a layer to earlier values. Value 0 is the images."""
+    """One application of a layer to earlier values of a forward pass, which are numbered. Value 0 is the images."""
 
     layer: Layer
     inputs: tuple[int, ...]
@@ -46,9 +46,11 @@ class Step:
 
 @dataclass(frozen=True)
 class Wiring:
+    """The forward pass of one or more networks, as a list of steps."""
+
     steps: tuple[Step, ...]
     outputs: tuple[int, ...]
-    """Each network's logits."""
+    """The number of the value that holds each network's logits."""
 
     @property
     def layers(self) -> list[Layer]:
@@ -74,7 +76,7 @@ def wire_one(stack: Stack) -> Wiring:
 
 
 def every_layer(stack: Stack) -> list[Layer]:
-    """All that any network with this one's frame and number of nodes could use."""
+    """Return every layer that a network with this one's frame and number of nodes could use."""
     edges = len(stack.cells[0].inputs)
     # Where all edges read sources, every node is loose and every source is adapted.
     uniform = [
@@ -85,7 +87,7 @@ def every_layer(stack: Stack) -> list[Layer]:
 
 
 def moved_layers(stack: Stack, exchange: Exchange) -> Iterator[tuple[str, str]]:
-    """The entries that the operations of an exchange mutation left, each with the one that it went to."""
+    """Yield the old and the new layer name of each operation that an exchange mutation has moved."""
     operations = stack.cells[exchange.cell].operations
     for block in (block for block, cell in enumerate(_BLOCKS) if cell == exchange.cell):
         for old, new in (exchange.edges, exchange.edges[::-1]):

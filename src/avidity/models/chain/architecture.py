@@ -32,10 +32,10 @@ class Conv:
 
 @dataclass(frozen=True)
 class Block:
-    """relu(attention(norm(pool(convs(x)))) + skip)"""
+    """One block of a chain, which computes relu(attention(norm(pool(convs(x)))) + skip)."""
 
     name: str
-    """Stays the same along a lineage, so that weights can follow the block."""
+    """The block's name, which stays the same from parent to child so that its weights can be inherited."""
     convs: tuple[Conv, ...]
     pool: bool = False
     skip: int = 0
@@ -50,7 +50,7 @@ class Block:
 
 @dataclass(frozen=True)
 class Stem:
-    """relu of a fixed whitening of 2x2 patches, each component with both signs."""
+    """A chain's first layer: a fixed whitening of 2x2 patches, each component with both signs, and then a ReLU."""
 
     components: int
     stride: int
@@ -71,7 +71,7 @@ class Chain(Architecture):
     dropout: float
     classes: int
     poses: int = 1
-    """Equal turns of a full circle. It learns each class in each pose as a class of its own, and predicts from all."""
+    """The number of rotation labels (see rotations.py), or 1 for a network that has none."""
     kind: Literal["chain"] = "chain"
 
     @property
@@ -82,14 +82,14 @@ class Chain(Architecture):
         return list(map(str, self.blocks))
 
     def shapes(self) -> list[Shape]:
-        """The stem's output, then each block's."""
+        """Return the shape of the stem's output, and then of each block's."""
         shapes = [self.stem.output(self.input.shape)]
         for block in self.blocks:
             shapes.append(block_shapes(block, shapes[-1])[-1])
         return shapes
 
     def cost(self) -> Cost:
-        """Of one pose."""
+        """Return the cost of one forward pass, which covers one rotation."""
         shapes, outputs = self.shapes(), self.classes * self.poses
         head = shapes[-1].channels * outputs
         parameters = head + outputs
@@ -113,7 +113,7 @@ class Chain(Architecture):
 
 
 def block_shapes(block: Block, shape: Shape) -> list[Shape]:
-    """The output of each of the block's convolutions, then the block's own."""
+    """Return the output shape of each of the block's convolutions, and then the block's own."""
     shapes = []
     for conv in block.convs:
         shape = conv.output(shape)

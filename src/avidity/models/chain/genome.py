@@ -1,4 +1,4 @@
-"""The default search space: a growing sequence of layers, with genes for its frame and its recipe."""
+"""The genome that `auto` searches: a sequence of layers, with further genes for the network's size and its training."""
 
 from dataclasses import dataclass, replace
 from typing import Any, Literal
@@ -15,6 +15,7 @@ FRAME: Choices = {
     "pooling": ("max", "mean"),
     "source": ("shrunk", "tiles"),
 }
+"""The choices of the genes that concern the whole network."""
 LAYER: Choices = {
     "operation": ("identity", "conv", "separable"),
     "kernel": (1, 3, 5),
@@ -23,6 +24,7 @@ LAYER: Choices = {
     "skip": (0, 1, 2),
     "attention": ("none", "eca", "rcam"),
 }
+"""The choices of each layer's genes."""
 RECIPE: Choices = {
     "symmetry": tuple(VIEWS),
     "shift": (0.0, 0.04, 0.08, 0.125, 0.2),
@@ -36,12 +38,15 @@ RECIPE: Choices = {
     "dropout": (0.0, 0.1, 0.25),
     "poses": (False, True),
 }
+"""The choices of the genes for augmentation and regularisation."""
 
 _MOST_DOUBLINGS = 3
 
 
 @dataclass(frozen=True)
 class LayerGenes:
+    """One layer's genes, with a key that identifies the layer from parent to child."""
+
     key: int
     genes: Genes
 
@@ -71,6 +76,7 @@ class Design:
 
 
 def decode(genome: ChainGenome, task: Task) -> Design:
+    """Return the network and the training that a genome stands for on this task."""
     frame, recipe = express(genome.frame, FRAME), express(genome.recipe, RECIPE)
     dropout, label_smoothing, is_posed = map(recipe.pop, ("dropout", "label_smoothing", "poses"))
     image = (task.tiles if frame["source"] == "tiles" and task.tiles else task.image).shrunk_to(frame["resolution"])

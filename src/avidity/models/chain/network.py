@@ -18,7 +18,7 @@ _WHITENING_PIXELS = 200_000
 
 
 class WhiteningStem(nn.Module):
-    """After Jordan, "94% on CIFAR-10 in 3.29 Seconds on a Single GPU", but keeping only the leading components."""
+    """A fixed convolution that whitens 2x2 patches, as in Jordan's "94% on CIFAR-10 in 3.29 Seconds"."""
 
     filters: Tensor
 

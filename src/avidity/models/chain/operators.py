@@ -1,4 +1,4 @@
-"""Makes genomes: sound founders, random newcomers, mutated clones and grown copies."""
+"""Makes chain genomes: conventional founders, random newcomers, mutated clones and copies with one more layer."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,15 +10,15 @@ from avidity.models.genes import draw, express, perturb
 from avidity.task import Task
 
 _LAYER_CAUTION = 0.25
-"""Layers have many genes, and a change to a sound founder's seldom helps."""
+"""A factor on the mutation rate of layers. They have many genes, and changing a founder's seldom helps."""
 _FIXED = ("symmetry", "source", "poses")
-"""The probes and the plan decide these."""
+"""The genes that mutation leaves alone, because the probes and the plan decide them."""
 _LAST_MAP_SIDE = 4.5
 
 
 @dataclass(frozen=True)
 class Size:
-    """The scale of a founder."""
+    """The resolution, width and depth of a founder."""
 
     map_side: int
     """About the side of the stem's output. The input has twice that where the images allow."""
@@ -28,7 +28,7 @@ class Size:
 
 
 def founder(size: Size, task: Task, rng: Random, source: str = "shrunk", **recipe: Any) -> ChainGenome:
-    """A conventional network: stages that each halve the map and double the width, down to about 4x4."""
+    """Return a conventional network, with stages that each halve the map and double the width down to about 4x4."""
     image = task.tiles if source == "tiles" and task.tiles else task.image
     native = image.resolution
     stride = 2 if native >= 1.5 * size.map_side else 1
@@ -48,7 +48,7 @@ def founder(size: Size, task: Task, rng: Random, source: str = "shrunk", **recip
 
 
 def newcomer(peer: ChainGenome, rng: Random) -> ChainGenome:
-    """Random layers and recipe, with the peer's depth, scale, symmetry and poses."""
+    """Return a genome with random layers and recipe, but the peer's depth, size, flips and rotation labels."""
     frame, recipe = express(peer.frame, FRAME), express(peer.recipe, RECIPE)
     return ChainGenome(
         draw(FRAME, rng, resolution=frame["resolution"], width=frame["width"], source=frame["source"]),
@@ -58,7 +58,7 @@ def newcomer(peer: ChainGenome, rng: Random) -> ChainGenome:
 
 
 def mutate(genome: ChainGenome, rate: float, rng: Random) -> ChainGenome:
-    """ImmuNES's Equation 1: layer l of L gets noise in proportion to rate * (l + 1) / L. Drift within a bin is kept."""
+    """Return a mutated copy. As in ImmuNES's Equation 1, layer l of L gets noise in proportion to (l + 1) / L."""
     depth = len(genome.layers)
     layers = tuple(
         replace(layer, genes=perturb(layer.genes, LAYER, _LAYER_CAUTION * rate * (index + 1) / depth, rng))
@@ -89,5 +89,6 @@ def grow(genome: ChainGenome, rng: Random) -> ChainGenome:
 
 
 def with_recipe(genome: ChainGenome, rng: Random, **traits: Any) -> ChainGenome:
+    """Return a copy whose recipe genes express these traits."""
     chosen = draw({name: RECIPE[name] for name in traits}, rng, **traits)
     return replace(genome, recipe={**genome.recipe, **chosen})

@@ -1,7 +1,7 @@
-"""Label augmentation (Lee et al., 2020): a rotated image is an example of a new class, "this class, so rotated".
+"""Rotation labels (Lee et al., 2020): a rotated image is an example of a new class, "this class at this angle".
 
-That teaches more from few images, and assumes nothing of what a turn does to the label. A head has the outputs of one
-rotation after those of another.
+That teaches more from few images, and assumes nothing about what a rotation does to the label. The classifier has all
+classes' outputs for the first rotation, then for the second, and so on.
 """
 
 from collections.abc import Callable, Sequence
@@ -15,7 +15,7 @@ Logits = Callable[[Tensor], Tensor]
 
 
 def with_one_rotation_each(logits_of: Logits, images: Tensor, rotations: int) -> Tensor:
-    """For training. Each image's logits begin with those of the rotation that it got, so its label holds as it is."""
+    """Return logits for training. Each image's begin with its own rotation's, so its label holds as it is."""
     logits = logits_of(_rotated(images.tensor_split(rotations))).unflatten(1, (rotations, -1))
     return torch.cat([part.roll(-rotation, 1) for rotation, part in enumerate(logits.tensor_split(rotations))]).flatten(
         1
@@ -23,7 +23,7 @@ def with_one_rotation_each(logits_of: Logits, images: Tensor, rotations: int) ->
 
 
 def with_every_rotation(logits_of: Logits, images: Tensor, rotations: int) -> Tensor:
-    """For prediction: the mean of the logits that each rotation has for the image in that rotation."""
+    """Return logits for prediction: the mean over rotations of that rotation's outputs for the rotated image."""
     logits = (
         logits_of(_rotated([images] * rotations)).float().unflatten(1, (rotations, -1)).unflatten(0, (rotations, -1))
     )

@@ -50,10 +50,12 @@ _MERGES: tuple[Merge, ...] = ("add", "concatenate")
 
 @dataclass(frozen=True)
 class Node:
+    """One operation of an ImmuNES network, with its optional skip connection."""
+
     operation: str
     hyper_parameters: tuple[tuple[str, Value], ...]
     skip_from: int | None = None
-    """0 is the stem's output, and n the nth node's."""
+    """Where the skip connection comes from: 0 for the stem's output, and n for the nth node's."""
     merge: Merge | None = None
 
     def __str__(self) -> str:
@@ -77,7 +79,7 @@ class Graph(Architecture):
 
 @dataclass(frozen=True)
 class NodeGenes:
-    """All in [0, 1]. Genes that the node has no use for at present are carried along."""
+    """One node's genes, all in [0, 1]. Those that the node does not use at present are carried along."""
 
     has_skip: float
     source: float
@@ -88,7 +90,7 @@ class NodeGenes:
 
 @dataclass(frozen=True)
 class GraphGenome(Genome):
-    """Only the nodes evolve. The rest is what it takes to read them."""
+    """ImmuNES's genome. Only the nodes evolve; the other fields are needed to decode them."""
 
     operations: tuple[str, ...]
     stem_width: int
@@ -129,7 +131,7 @@ def add_nodes(genome: GraphGenome, count: int, rng: Random) -> GraphGenome:
 
 
 def mutate_graph(genome: GraphGenome, rate: float, rng: Random) -> GraphGenome:
-    """Section III-B: connections first, then each node's merge, operation and hyper-parameters, until one changes."""
+    """Mutate the connections or, if none changes, each node's merge, operation or options (section III-B)."""
     # Equation 1
     sigmas = [rate * (layer + 1) / len(genome.nodes) for layer in range(len(genome.nodes))]
     nodes = tuple(
@@ -166,7 +168,7 @@ def _hyper_parameters(genes: NodeGenes, operation: str) -> Mapping[str, Value]:
 
 
 def _sources(nodes: tuple[NodeGenes, ...]) -> list[int | None]:
-    """Only the stem may feed more than one skip. A taken source gives way to the nearest earlier free one."""
+    """Return each node's skip source. Only the stem may feed several; another that is taken gives way to an earlier."""
     sources: list[int | None] = []
     for earlier_nodes, genes in enumerate(nodes):
         source = choose(genes.source, range(earlier_nodes)) if earlier_nodes and genes.has_skip >= 0.5 else None

@@ -22,7 +22,7 @@ _DROPOUT = 0.2
 
 @dataclass(frozen=True)
 class _NodeShapes:
-    """One node's operation in its place."""
+    """The input shape, output shape and cost of one node's operation."""
 
     input: Shape
     output: Shape
@@ -77,7 +77,7 @@ def graph_cost(graph: Graph) -> Cost:
 
 
 def unchanged_weights(parent: Graph, child: Graph, weights: Mapping[str, Tensor]) -> dict[str, Tensor]:
-    """The paper's rule: the parent's weights of those layers whose operation and input width the child shares."""
+    """Return the parent's weights of the layers whose operation and input width the child shares."""
     theirs, ours = _node_shapes(parent), _node_shapes(child)
     kept = ["stem."] + ["head.", "classifier."] * (theirs[-1].output.channels == ours[-1].output.channels)
     for index, (old, new, was, now) in enumerate(zip(parent.nodes, child.nodes, theirs, ours, strict=False)):
@@ -100,7 +100,7 @@ def _operation(node: Node, shape: Shape) -> nn.Module:
 
 
 def _merge(maps: Tensor, skipped: Tensor, node: Node) -> Tensor:
-    """The earlier maps are pooled to the later ones' size. For a sum, the narrower are padded with zeros."""
+    """Join a skip connection. Its maps are pooled to size and, for a sum, the narrower maps are padded with zeros."""
     while skipped.shape[2:] != maps.shape[2:]:
         skipped = F.max_pool2d(skipped, 2, ceil_mode=True)
     if node.merge == "concatenate":

@@ -12,7 +12,7 @@ from avidity.task import Shape
 
 
 class Residual(nn.Module):
-    """relu(shortcut(x) + scale * branch(x))"""
+    """A residual block, which computes relu(shortcut(x) + scale * branch(x))."""
 
     def __init__(self, branch: nn.Module, shortcut: nn.Module, scale: float = 1.0) -> None:
         super().__init__()
@@ -23,7 +23,7 @@ class Residual(nn.Module):
 
 
 class Parallel(nn.ModuleList):
-    """The branches' outputs, side by side."""
+    """Concatenates the outputs of several branches."""
 
     def forward(self, maps: Tensor) -> Tensor:
         return torch.cat([branch(maps) for branch in self], 1)
@@ -53,7 +53,7 @@ def identity(shape: Shape) -> nn.Module:
 
 
 def resnet(shape: Shape, kernel: int, downsample: bool) -> nn.Module:
-    """He et al., 2016. Downsampling halves the size and doubles the width."""
+    """Return a basic ResNet block (He et al., 2016). Downsampling halves the size and doubles the width."""
     width, stride, shortcut = _resnet_frame(shape, downsample)
     branch = _unit(shape.channels, width, kernel, stride), _unit(width, width, kernel, relu=False)
     return Residual(nn.Sequential(*branch), shortcut)
@@ -67,7 +67,7 @@ def resnet_bottleneck(shape: Shape, kernel: int, downsample: bool) -> nn.Module:
 
 
 def densenet(shape: Shape, growth: int, transition: bool) -> nn.Module:
-    """Huang et al., 2017: one layer of a dense block. The transition halves the channels and keeps the size."""
+    """Return one layer of a dense block (Huang et al., 2017). A transition halves the channels."""
     return _dense(_preactivated(shape.channels, growth, 3), shape.channels + growth, transition)
 
 
@@ -77,7 +77,7 @@ def densenet_bottleneck(shape: Shape, growth: int, transition: bool) -> nn.Modul
 
 
 def inception_resnet_a(shape: Shape, kernel: int, bottleneck: float) -> nn.Module:
-    """Szegedy et al., 2017: branches of zero, one and two square convolutions."""
+    """Return a block with branches of zero, one and two square convolutions (Szegedy et al., 2017)."""
     return _inception(shape.channels, bottleneck, [[], [kernel], [kernel, kernel]], scale=0.17)
 
 

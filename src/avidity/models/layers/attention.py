@@ -18,7 +18,7 @@ def squeezed_width(channels: int) -> int:
 
 
 class EfficientChannelAttention(nn.Module):
-    """x * sigmoid(conv1d(the channels' means)), after Wang et al., 2020."""
+    """Scales each channel by sigmoid(conv1d(the channels' means)), after Wang et al., 2020."""
 
     def __init__(self, channels: int) -> None:
         super().__init__()
@@ -33,7 +33,7 @@ class EfficientChannelAttention(nn.Module):
 
 
 class SqueezeAndExcitation(nn.Module):
-    """x * gate(x) (Hu et al., 2018) or, as residual attention, x * (1 + gate(x)) (Wang et al., 2017)."""
+    """Computes x * gate(x) (Hu et al., 2018) or, if residual, x * (1 + gate(x)) (Wang et al., 2017)."""
 
     def __init__(self, channels: int, *, residual: bool) -> None:
         super().__init__()

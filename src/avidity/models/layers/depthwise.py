@@ -28,7 +28,7 @@ class DepthwiseConv2d(nn.Conv2d):
 
 
 class _InStrips(torch.autograd.Function):
-    """oneDNN's fast weight gradient takes depthwise kernels only three columns wide, so a wider one is cut up."""
+    """A depthwise convolution whose weight gradient is found in strips of three columns, oneDNN's fast case."""
 
     @staticmethod
     def forward(ctx: Any, maps: Tensor, weight: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""Networks that start from a pretrained trunk: their genes, and their architecture as plain data."""
+"""The genome and the architecture of a network that starts from a pretrained backbone."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -18,13 +18,13 @@ HEAD: Choices = {
 
 @dataclass(frozen=True)
 class Tap:
-    """Features from one depth of a trunk: the mean over the image, a transformer's class token, or random ReLUs."""
+    """One set of a backbone's features: a layer's mean over the image, a class token, or random ReLUs of the last."""
 
     kind: Literal["mean", "token", "units"]
     depth: int
-    """From 0 to 3, which is the trunk's end."""
+    """The layer's place among four that are spread over the backbone, from 0 to 3 at its end."""
     stage: int
-    """As timm counts them. -1 for a model that shows only its end."""
+    """The layer's number in timm, or -1 for a model that gives only its last features."""
     width: int
 
     @property
@@ -34,6 +34,8 @@ class Tap:
 
 @dataclass(frozen=True)
 class TrunkGenome(Genome):
+    """A backbone, the image side that it sees, and the genes of its head."""
+
     backbone: str
     side: int
     genes: Genes
@@ -49,16 +51,17 @@ class TrunkGenome(Genome):
 
 @dataclass(frozen=True)
 class Transfer(Architecture):
-    """A timm model up to its deepest tap, and a linear layer on the taps' features."""
+    """The architecture of a timm model up to its deepest tap, with a linear layer on the taps' features."""
 
     input: Geometry
     backbone: str
     side: int
-    """What the trunk sees. A smaller input is enlarged."""
+    """The image side that the backbone sees. A smaller input is enlarged."""
     taps: tuple[Tap, ...]
     classes: int
     cost: Cost
     tuned: float = 0.0
+    """The share of the backbone's tensors, from its end, that train."""
     kind: Literal["trunk"] = "trunk"
 
     def describe(self) -> list[str]:

@@ -23,7 +23,7 @@ _DEEP = 8
 
 
 class Trunk(nn.Module):
-    """Normalised images in, the taps' features side by side out."""
+    """A pretrained backbone, which maps normalised images to its taps' features, concatenated."""
 
     gain: Tensor
     offset: Tensor
@@ -31,7 +31,7 @@ class Trunk(nn.Module):
     model: Any
 
     def __init__(self, backbone: str, side: int, bands: int, weights: Path | None = None) -> None:
-        """It has no taps until it is cut."""
+        """Load a timm model. It gives no features until `cut` has chosen its taps."""
         import timm
 
         super().__init__()
@@ -55,7 +55,7 @@ class Trunk(nn.Module):
         self.eval()
 
     def expect_photos(self, mean: Sequence[float], std: Sequence[float]) -> None:
-        """Trades the data's normalisation of 8-bit colours for the one that the model was trained with."""
+        """Convert inputs from the data's normalisation of 8-bit colours to the model's own."""
         theirs = {name: 255 * torch.tensor(self.model.pretrained_cfg[name]) for name in ("mean", "std")}
         self.gain.copy_((torch.tensor(std) / theirs["std"]).view(-1, 1, 1))
         self.offset.copy_(((torch.tensor(mean) - theirs["mean"]) / theirs["std"]).view(-1, 1, 1))
@@ -72,7 +72,7 @@ class Trunk(nn.Module):
         return (*taps, Tap("units", _DEPTHS - 1, stages[-1], _UNITS))
 
     def cut(self, taps: tuple[Tap, ...]) -> None:
-        """Drops all that comes after the deepest of them."""
+        """Use these taps, and drop all layers after the deepest of them."""
         self.taps, self._stage_numbers = taps, sorted({tap.stage for tap in taps})
         if self._has_stages:
             self.model.prune_intermediate_layers(self._stage_numbers, prune_norm=False, prune_head=True)
@@ -126,7 +126,7 @@ class TransferNetwork(Network):
             weight.requires_grad_(False)
 
     def train(self, mode: bool = True) -> "TransferNetwork":
-        """The trunk keeps its statistics, which few images would only spoil."""
+        """Leave the backbone in eval mode, since a few images would only spoil its statistics."""
         self.training = mode
         return self
 
@@ -136,7 +136,7 @@ class TransferNetwork(Network):
 
 @torch.no_grad()
 def measured_cost(network: Trunk | TransferNetwork, bands: int) -> Cost:
-    """Counts convolutions and linear layers. Attention's own products are a few percent more."""
+    """Count the cost of convolutions and linear layers in one pass. Attention adds a few percent more."""
     multiply_adds = activations = 0
 
     def count(layer: nn.Module, inputs: object, output: Tensor) -> None:

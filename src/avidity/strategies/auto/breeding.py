@@ -20,6 +20,8 @@ _DRAWS = 300
 
 
 class Breeder:
+    """Makes the genomes of children and newcomers, and adapts any genome's augmentation to the evidence."""
+
     def __init__(self, problem: Problem, plan: Plan, history: History, augmentation: AugmentationSettings) -> None:
         self._problem, self._plan, self._history, self._augmentation = problem, plan, history, augmentation
         self._task, self.evidence = problem.data.task, Evidence(history, problem.data, augmentation)

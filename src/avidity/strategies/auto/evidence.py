@@ -13,6 +13,8 @@ from avidity.task import VIEWS, Numbers, standard_error
 
 
 class Evidence:
+    """Compares trials, and finds harmful augmentation, from the held-out predictions in the history."""
+
     def __init__(self, history: History, data: TrainingSet, augmentation: AugmentationSettings) -> None:
         self._history, self._data, self._augmentation = history, data, augmentation
         self._losses, self._harms = cache(self._find_losses), cache(self._find_harms)

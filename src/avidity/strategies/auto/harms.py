@@ -44,7 +44,7 @@ def harms_of(variants: Mapping[str, Predictions], rows: Indices, all_labels: Ind
 
 
 def harmful_distortions(evidence: Sequence[Harms], settings: AugmentationSettings) -> list[Distortion]:
-    """A network that trained on a distortion, and still loses much by it, cannot tell the label through it."""
+    """Return the distortions that clearly harm a network that trained on them, and so change the label."""
 
     def is_clear(harm: Numbers) -> bool:
         return bool(harm.mean() - 2 * standard_error(harm) > Tuning.harm_of_sound_distortion)
@@ -55,12 +55,12 @@ def harmful_distortions(evidence: Sequence[Harms], settings: AugmentationSetting
 
 
 def open_distortions(settings: AugmentationSettings) -> list[Distortion]:
-    """Those that the user leaves to the data."""
+    """Return the distortions that the user has neither required nor forbidden."""
     return [kind for kind in DISTORTIONS if getattr(settings, kind) is None]
 
 
 def allowed_symmetry(evidence: Sequence[Harms], settings: AugmentationSettings) -> Symmetry:
-    """The largest under all of whose views held-out images are recognised as well as they are upright.
+    """Return the largest symmetry in whose views held-out images are recognised as well as upright.
 
     A wrong flip costs several times what a right one gains, so weak evidence counts against a view.
     """
@@ -81,6 +81,7 @@ def allowed_symmetry(evidence: Sequence[Harms], settings: AugmentationSettings) 
 
 
 def known_flips(settings: AugmentationSettings) -> dict[View, bool]:
+    """Return whether each view keeps the label, for those views that the user's settings decide."""
     said: dict[View, bool | None] = {
         "plain": True,
         "mirrored": settings.turn or settings.mirror,

@@ -28,6 +28,8 @@ class Successor:
 
 
 class Succession:
+    """Chooses each lineage's next network. The strategy then decides how long it trains."""
+
     def __init__(
         self,
         problem: Problem,
@@ -57,7 +59,7 @@ class Succession:
         return replace(successor, genome=self.breeder.adapted(successor.genome, rng))
 
     def survivors(self, lineage: Lineage) -> list[Trial]:
-        """Return the lineage's best trials, best first. With inheritance, only those that trained equally long compete."""
+        """Return the lineage's best trials, best first. With inheritance only the last generation competes."""
         peers = lineage.scored
         if self._search.inherit:
             peers = [trial for trial in peers if trial.generation == peers[-1].generation]

@@ -24,6 +24,8 @@ from avidity.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class GraphSpace:
+    """ImmuNES's search space, for the algorithms that run on any Space."""
+
     template: GraphGenome
     task: Task
 

@@ -21,6 +21,8 @@ from avidity.training.recipe import Recipe
 
 @dataclass(frozen=True)
 class Plan:
+    """What ImmuNES or one of its baselines has decided for one round."""
+
     settings: ImmunesSettings
     """The settings after scaling."""
     starts: tuple[GraphGenome, ...]

@@ -1,4 +1,4 @@
-"""`--strategy immunes`, `random` and `ga`: search by partial training, train the best in full, and weigh by affinity."""
+"""`--strategy immunes`, `random` and `ga`: search by partial training, then train the best networks in full."""
 
 from collections.abc import Mapping
 from typing import Any

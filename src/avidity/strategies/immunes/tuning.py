@@ -25,7 +25,7 @@ class Tuning:
     trial_sizes = ((12, 40), (120, 160))
     """A growing budget buys 12 trials, then 40 steps for each, then 120 trials, then 160 steps, then a population."""
     typical_search = 5, 3
-    """The growth phases of a typical search, and the generations in each. The paper's best networks grew five layers."""
+    """A typical search's growth phases, and the generations in each. The paper's best grew five layers."""
     smallest_population = 3
     smallest_subsets = 5000, 1000
     """The fewest images that a trial trains on, and is scored on, where there are that many."""

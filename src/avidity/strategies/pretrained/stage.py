@@ -22,6 +22,8 @@ from avidity.task import Augmentation
 
 
 class PretrainedStage:
+    """Adds members on pretrained backbones, before `auto` spends the rest on networks from scratch."""
+
     def __init__(self, problem: Problem, engine: Engine, backbones: Sequence[BackboneSizes]) -> None:
         """The downloads begin at once."""
         self._problem, self._engine, self._backbones = problem, engine, backbones

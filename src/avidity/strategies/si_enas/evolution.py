@@ -23,17 +23,19 @@ Fitness = Mapping[Cells, float]
 
 @dataclass(frozen=True)
 class Child:
+    """An offspring, with its parent and any exchange mutation that it has had."""
+
     cells: Cells
     parent: Cells
-    """The one that it begins like."""
+    """The parent whose genes come before the crossover point."""
     exchange: Exchange | None = None
 
 
 class CellEvaluator(Protocol):
-    """What the algorithm runs against: the weights, the data and the clock."""
+    """What Algorithm 1 needs from outside: mini-batches, training, fitness and the end of the budget."""
 
     def generations(self) -> Iterator[Random]:
-        """A random generator for each generation that is left."""
+        """Yield a random generator for each generation that is left."""
 
     def mini_batches(self) -> Iterator[Any]: ...
 
@@ -49,7 +51,7 @@ class CellEvaluator(Protocol):
 
 
 def evolve(population: list[Cells], evaluator: CellEvaluator, settings: SiEnasSettings) -> list[Cells]:
-    """Algorithm 1, from line 2. Returns the last population, best first."""
+    """Run Algorithm 1 from its line 2, and return the last population, best first."""
     for rng in evaluator.generations():
         # Lines 4 to 7: sampled training.
         for batch in evaluator.mini_batches():
@@ -66,7 +68,7 @@ def evolve(population: list[Cells], evaluator: CellEvaluator, settings: SiEnasSe
 
 
 def initial_population(starts: Sequence[Cells], settings: SiEnasSettings, rng: Random) -> list[Cells]:
-    """Algorithm 2. `starts` take the place of random individuals."""
+    """Return the first population (Algorithm 2). `starts` take the place of random individuals."""
     population = list(starts[: settings.population])
     while len(population) < settings.population:
         population.append(random_cells(settings.nodes, operation_space(settings), rng))
@@ -74,7 +76,7 @@ def initial_population(starts: Sequence[Cells], settings: SiEnasSettings, rng: R
 
 
 def node_inheritance(parents: Sequence[Cells], fitness: Fitness, settings: SiEnasSettings, rng: Random) -> list[Child]:
-    """Algorithm 3."""
+    """Return as many offspring as there are parents, by crossover and mutation (Algorithm 3)."""
     offspring: list[Child] = []
     while len(offspring) < len(parents):
         pair = binary_tournament(parents, fitness, rng), binary_tournament(parents, fitness, rng)
@@ -95,7 +97,7 @@ def node_inheritance(parents: Sequence[Cells], fitness: Fitness, settings: SiEna
 def environmental_selection(
     combined: Sequence[Cells], fitness: Fitness, settings: SiEnasSettings, rng: Random
 ) -> list[Cells]:
-    """Algorithm 1, lines 16 to 21. Returns the survivors, best first."""
+    """Return the survivors, best first (Algorithm 1, lines 16 to 21)."""
     pool = list(dict.fromkeys(combined) if settings.distinct_survivors else combined)
     survivors: list[Cells] = []
     while len(survivors) < settings.population and pool:

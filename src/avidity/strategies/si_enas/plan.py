@@ -35,20 +35,21 @@ _NARROWEST = 2
 
 @dataclass(frozen=True)
 class Plan:
-    """Amounts are in the budget's unit."""
+    """What SI-ENAS has decided for one round. Amounts and prices are in the budget's unit."""
 
     settings: SiEnasSettings
-    """After scaling."""
+    """The settings after scaling."""
     starts: tuple[Cells, ...]
     frame: Frame
     search: Amount
+    """What the search may spend."""
     scoring_price: float
-    """Of one generation, as a first guess."""
+    """A first guess at the price of scoring one generation."""
     search_recipe: Recipe
     final_recipe: Recipe
     scaled: Changes = field(default_factory=dict)
     estimated_seconds: float | None = None
-    """For a run without a budget."""
+    """How long a run without a budget is likely to take."""
 
     def genome(self, cells: Cells) -> CellGenome:
         return CellGenome(cells, self.frame)
@@ -168,7 +169,7 @@ def _unscaled_steps(settings: SiEnasSettings, data: TrainingSet, share: float) -
 def _recipes(
     used: SiEnasSettings, training: TrainingSettings, data: TrainingSet, frame: Frame, epochs: float, final_batch: int
 ) -> tuple[Recipe, Recipe]:
-    """For the search, and for final training."""
+    """Return the recipes for the search and for final training."""
     symmetry: Symmetry = "mirror" if used.flip else "none"
     final_batch = training.batch_size or final_batch
     if used.recipe == "fast":

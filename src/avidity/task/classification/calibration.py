@@ -1,4 +1,4 @@
-"""Temperature scaling (Guo et al., 2017) with a correction for uneven classes, and measures of its effect."""
+"""Temperature scaling (Guo et al., 2017), with a correction for classes of uneven size."""
 
 from dataclasses import dataclass
 
@@ -11,16 +11,16 @@ from avidity.task.arrays import Indices, Numbers, Predictions
 _SMALLEST_PROBABILITY = 1e-12
 _SHARPNESS = (1 / 50, 20.0)
 _TILT_SPREAD = 0.3
-"""How far the tilt is expected to lie from zero, before any image is seen."""
+"""The prior standard deviation of the amount of `tilt` that fit_calibration adds."""
 
 
 @dataclass(frozen=True)
 class Calibration:
-    """softmax(log(p) / temperature + offsets)"""
+    """Maps probabilities p to softmax(log(p) / temperature + offsets)."""
 
     temperature: float = 1.0
     offsets: tuple[float, ...] = ()
-    """One for each class, or none."""
+    """An offset for each class, or none at all."""
 
     def logs(self, probabilities: Tensor) -> Tensor:
         logs = probabilities.clamp(min=_SMALLEST_PROBABILITY).log() / self.temperature
@@ -42,7 +42,10 @@ def log_losses(probabilities: Predictions, labels: Indices, calibration: Calibra
 def fit_calibration(
     probabilities: Predictions, labels: Indices, weights: Numbers, offsets: Numbers, tilt: Numbers
 ) -> Calibration:
-    """Finds the temperature, and how much of `tilt` to add to `offsets`. The images' `weights` have a mean of 1."""
+    """Find the temperature, and the multiple of `tilt` to add to the class `offsets`, by maximum likelihood.
+
+    The images' `weights` have a mean of 1.
+    """
     from scipy.optimize import minimize  # Slow to import, and `predict` does not need it.
 
     count, classes = probabilities.shape

@@ -9,12 +9,12 @@ import torch.nn.functional as F
 from torch import Tensor
 
 _LOGIT_SPREAD = 2.0
-"""Of one image's logits. Those of the raw discriminant are so far apart that probabilities would round to 0 and 1."""
+"""The standard deviation that logits are scaled to. Unscaled, their probabilities would round to 0 and 1."""
 
 
 @dataclass(frozen=True)
 class _Sums:
-    """All that fitting needs to know of some images."""
+    """The sufficient statistics of some images' features, for fitting a discriminant."""
 
     products: Tensor
     by_class: Tensor
@@ -31,8 +31,10 @@ class _Sums:
 
 
 class Discriminants:
+    """Fits and cross-validates linear discriminants on any columns of one matrix of features."""
+
     def __init__(self, features: Tensor, labels: Tensor, parts: Tensor, log_priors: Tensor) -> None:
-        """`parts` numbers the sets of images that are held out in turn. Those below 0 never are."""
+        """`parts` has each image's fold. Images with a negative one are never held out."""
         self.centre, self.spread = features.mean(0), features.std(0)
         self.spread = self.spread.clamp(min=float(self.spread.mean()) / 100 + 1e-6)
         self._features, self._log_priors = (features - self.centre) / self.spread, log_priors
@@ -45,7 +47,7 @@ class Discriminants:
         self._total = reduce(operator.add, self._sums.values())
 
     def cross_validate(self, columns: Tensor, shrinkage: float) -> tuple[Tensor, float]:
-        """The held-out images' probabilities, and the factor on the discriminant that they were made with."""
+        """Return the held-out images' probabilities, and the factor that scaled their logits."""
         logits, total = torch.zeros(len(self._parts), len(self._log_priors)), self._total.of(columns)
         for part in (part for part in self._sums if part >= 0):
             weight, bias = _discriminant(total - self._sums[part].of(columns), shrinkage)
@@ -54,11 +56,11 @@ class Discriminants:
         return probabilities.nan_to_num(1 / probabilities.shape[1]), scale
 
     def blend(self, probabilities: Tensor) -> Tensor:
-        """Of several heads' stacked probabilities, those of their mean discriminant."""
+        """Return the probabilities of the mean discriminant, given several heads' stacked probabilities."""
         return self._softened(probabilities.clamp(min=1e-30).log().mean(0) - self._log_priors)[0]
 
     def fit(self, columns: Tensor, shrinkage: float, scale: float, without: int | None) -> dict[str, Tensor]:
-        """On all images but those of one part, as a TransferNetwork's tensors."""
+        """Return the tensors of a TransferNetwork's head, fitted to all images but those of one fold."""
         sums = self._total - self._sums[without] if without in self._sums else self._total
         weight, bias = _discriminant(sums.of(columns), shrinkage)
         return {

@@ -1,4 +1,4 @@
-"""What the answers for labelled images say of a model. docs/accuracy.md explains the method."""
+"""Estimates a classifier's accuracy on new images from its held-out answers. docs/accuracy.md explains the method."""
 
 import math
 from dataclasses import dataclass, replace
@@ -10,7 +10,7 @@ from avidity.task.arrays import Indices, Mask, Numbers, effective_groups
 _Z = 1.959964
 """The normal distribution's 97.5% point."""
 _CROSS_VALIDATION_VARIANCE = 0.75
-"""What cross-validation adds to the variance at chance level, where each image also misleads the others' networks."""
+"""The share that cross-validation adds to the variance of an accuracy at chance level."""
 _GAIN_BY_TRAINING = 0.2
 """The log-odds that an ensemble gains as the logarithm of its training grows by 1."""
 _GAIN_ERROR = 0.4
@@ -18,23 +18,26 @@ _GAIN_ERROR = 0.4
 _MOST_TRAINING = 4.0
 """The ratio of training up to which the gain was measured."""
 _LARGEST_SMALL_GROUP = 10
+"""Where no mistake shows how alike a group's images are, up to this many of them count as one."""
 _VARIANCE_FOR_A_LEAD = 0.5
-"""How much variance a vote's measured lead over one of its members may add, as a share of that member's own."""
+"""The variance that an ensemble's measured lead over a member may add, as a share of the member's."""
 
 
 @dataclass(frozen=True)
 class Estimate:
+    """The accuracy to expect on new images, and what it rests on."""
+
     accuracy: float
     interval: tuple[float, float]
-    """At 95%."""
+    """The accuracy's 95% interval."""
     balanced_accuracy: float
     at_chance: bool
     images: int
     groups: int
     measured_accuracy: float
-    """Before any allowance for more training."""
+    """The accuracy on the held-out images, before any allowance for more training."""
     kappa: float
-    """Cohen's: 0 for guessing, and 1 for no mistakes."""
+    """Cohen's kappa, which is 0 for guessing and 1 for no mistakes."""
 
     @classmethod
     def of(
@@ -46,7 +49,7 @@ class Estimate:
         *,
         is_cross_validated: bool = False,
     ) -> "Estimate":
-        """Each image counts 1 if it was predicted rightly and 0 if not, plus its correction."""
+        """Return the estimate from held-out answers. An image counts 1 if it is right, else 0, plus its correction."""
         groups = np.arange(len(labels)) if groups is None else np.unique(groups, return_inverse=True)[1]
         credit = (predicted == labels).astype(float) + corrections
         present, counts = np.unique(labels, return_counts=True)
@@ -66,7 +69,7 @@ class Estimate:
         return cls(accuracy, interval, balanced, at_chance, len(labels), int(groups.max()) + 1, accuracy, kappa)
 
     def with_more_training(self, ratio: float, share: float) -> "Estimate":
-        """For an ensemble in which `share` of the vote had `ratio` times the training of the scored networks."""
+        """Raise the estimate where `share` of the ensemble had `ratio` times the scored networks' training."""
         gain = _GAIN_BY_TRAINING * self.kappa * share * math.log(min(max(ratio, 1), _MOST_TRAINING))
         if self.at_chance or not gain or self.accuracy == 1:
             return self
@@ -95,14 +98,14 @@ def regression_corrections(proxy_is_right: Mask, sample: Indices, is_right: Mask
 
 
 def shrunken(corrections: Numbers, proxy_is_right: Mask, groups: Indices) -> Numbers:
-    """A vote is seldom far from a member that is good enough to be in it, so a noisy lead is only partly believed."""
+    """Scale noisy corrections down, since an ensemble is seldom far from a member that is good enough to be in it."""
     noise = _variance(corrections, groups)
     allowed = _VARIANCE_FOR_A_LEAD * _variance(proxy_is_right.astype(float), groups)
     return corrections * (allowed / noise) ** 0.5 if noise > allowed else corrections
 
 
 def _variance(values: Numbers, groups: Indices) -> float:
-    """Of their mean, where whole groups are drawn."""
+    """Return the variance of the values' mean, where whole groups are sampled."""
     sources = max(effective_groups(groups), 2)
     return (
         float(np.square(np.bincount(groups, values - values.mean())).sum()) / len(values) ** 2 * sources / (sources - 1)
@@ -110,7 +113,7 @@ def _variance(values: Numbers, groups: Indices) -> float:
 
 
 def _interval(accuracy: float, credit: Numbers, groups: Indices, inflation: float) -> tuple[float, float]:
-    """Wilson's, for as many independent images as would be as uncertain as these groups (Korn and Graubard, 1998)."""
+    """Return Wilson's interval for the effective number of independent images (Korn and Graubard, 1998)."""
     from scipy.special import stdtrit
 
     if not groups.max():

@@ -1,4 +1,4 @@
-"""The trunks to choose from, and the user's own."""
+"""The built-in pretrained backbones, and the user's own."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -10,19 +10,19 @@ from avidity.errors import AvidityError, some
 
 @dataclass(frozen=True)
 class BackboneSize:
-    """A trunk at one resolution."""
+    """A pretrained backbone at one resolution."""
 
     backbone: str
     side: int
     work: float
-    """Against the first size of its sizes."""
+    """Its cost for an image, relative to that of the first of its sizes."""
     repository: str | None = None
     file: str | None = None
-    """Where its weights are, if not on the Hub."""
+    """The file that holds its weights, if they are not on the Hub."""
 
 
 BackboneSizes = tuple[BackboneSize, ...]
-"""From the size that is tried on a sample up to the strongest."""
+"""The sizes of one kind of backbone, from the one that is tried on a sample up to the strongest."""
 
 _TINY, _STRONG, _STRONGEST = (
     "convnext_atto.d2_in1k",
@@ -44,7 +44,7 @@ BUILT_IN_BACKBONES: tuple[BackboneSizes, ...] = (
 
 
 def fetch_weights(backbones: Sequence[str], note: Callable[[str], None]) -> None:
-    """Fills the cache with the built-in trunks and these."""
+    """Download the weights of the built-in backbones, and of these, into the cache."""
     every = (*map(sizes_of, backbones), *BUILT_IN_BACKBONES)
     for repository in dict.fromkeys(size.repository for sizes in every for size in sizes if not size.file):
         try:
@@ -55,7 +55,7 @@ def fetch_weights(backbones: Sequence[str], note: Callable[[str], None]) -> None
 
 
 def sizes_of(backbone: str) -> BackboneSizes:
-    """`backbone` is a timm name, NAME=FILE, or a file that is called after its model."""
+    """Return a backbone's sizes. `backbone` is a timm name, NAME=FILE, or a file that is named after its model."""
     import timm
 
     name, _, file = backbone.partition("=")

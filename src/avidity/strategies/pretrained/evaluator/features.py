@@ -1,4 +1,4 @@
-"""One trunk's features of the images, computed once and shared by all its heads."""
+"""Loads pretrained backbones, and computes their features of the images once for all their heads."""
 
 import copy
 import math
@@ -132,7 +132,7 @@ class BackboneLoader:
 
 
 def _order_of_reading(data: TrainingSet) -> Indices:
-    """Any leading part has the classes in proportion and, where only a validation part is scored, enough of that."""
+    """Return the rows so that any prefix has the classes in proportion, and enough of a validation part."""
     order = data.stratified(np.arange(len(data.labels)))
     order = order[data.folds[order] != SET_ASIDE]
     if not data.has_validation_part:

@@ -87,7 +87,7 @@ class HeadSearch:
         return self._engine.record(proposal, Outcome(weights, held_out, inherited=1.0, steps=steps))
 
     def network_to_tune(self) -> tuple[Transfer, dict[str, Tensor]]:
-        """Return a network for fine-tuning. It will be scored on fold 0, so that fold neither chooses nor fits its head."""
+        """Return a network to fine-tune. Fold 0 will score it, so that neither picks nor fits its head."""
         if not self._founder_heads():
             self._score(self._founder(Tuning.head_founders[0], Random(0)), "founder", 0, None)
         return self._network(

@@ -27,7 +27,7 @@ def validation_batches(rows: Tensor) -> list[Tensor]:
 
 
 class GenerationScorer:
-    """Its scores are valid only until the weights train again."""
+    """Scores individuals on the shared weights as they stand. It is valid only until they train again."""
 
     def __init__(
         self,

@@ -55,7 +55,7 @@ class CellSearchState(SearchState):
 
 
 class StoreEvaluator:
-    """Its checkpoint is the store after the last whole generation. A resumed search continues from there."""
+    """The CellEvaluator for real networks. It saves the store after each generation, and resumes from there."""
 
     def __init__(
         self, engine: Engine, workspace: Workspace, plan: Plan, founders: Sequence[Cells], problem: Problem
@@ -99,7 +99,7 @@ class StoreEvaluator:
         self._workspace.unfinished = None
 
     def mini_batches(self) -> Iterator[tuple[Tensor, float]]:
-        """Yield rows with their factor on the learning rate, for an epoch or for this generation's share of a budget."""
+        """Yield rows and a factor on the learning rate, for an epoch or a generation's share of the budget."""
         allowance, clock, done = self._allowance(), self._budget.clock, 0.0
         started, batches, self._steps = clock(), Batches(self._rows, self._recipe.batch_size), 0
         while done < 1:

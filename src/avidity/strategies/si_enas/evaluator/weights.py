@@ -1,4 +1,4 @@
-"""Whose weights an individual trains and is scored on: the paper's node inheritance, or its baseline."""
+"""The weights that an individual trains and is scored on: the paper's node inheritance, or its baseline."""
 
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
@@ -13,7 +13,7 @@ MakeStore = Callable[[Sequence[Layer]], SampledStore]
 
 
 class SharedWeights:
-    """Every network is a subgraph of one store (section IV)."""
+    """Node inheritance: every network is a subgraph of one store of weights (section IV)."""
 
     def __init__(self, template: Stack, make_store: MakeStore, *, carry: bool) -> None:
         self._template, self._carry, self._store = template, carry, make_store(every_layer(template))
@@ -22,7 +22,7 @@ class SharedWeights:
         return self._store
 
     def hand_down(self, parents: Fitness, offspring: Sequence[Child]) -> None:
-        """Where a mutation moves an operation to an entry that no parent trains, its weights go with it (Figure 7)."""
+        """Copy an operation's weights along where a mutation moves it to an untrained place (Figure 7)."""
         mutants = [(child.cells, child.exchange) for child in offspring if child.exchange and self._carry]
         wirings = (wire_one(replace(self._template, cells=parent)) for parent in parents if mutants)
         trained = {step.layer.name for wiring in wirings for step in wiring.steps}
@@ -33,7 +33,7 @@ class SharedWeights:
                     trained.add(new)
 
     def keep_only(self, living: Iterable[Cells]) -> None:
-        """Entries outlive the networks that trained them."""
+        """Do nothing, since shared weights outlive the networks that trained them."""
 
     def snapshot(self, population: Sequence[Cells]) -> Snapshot:
         return self._store.snapshot()
@@ -55,7 +55,7 @@ class BestParentWeights:
         return self._stores[individual]
 
     def hand_down(self, parents: Fitness, offspring: Sequence[Child]) -> None:
-        """Layers that the best parent lacks start afresh."""
+        """Give each new child the best parent's weights. Layers that it lacks start afresh."""
         best = self.store_of(max(parents, key=parents.__getitem__)).nodes.state_dict()
         for child in offspring:
             if child.cells not in parents:
