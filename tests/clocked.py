@@ -10,6 +10,7 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import partial
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -92,4 +93,4 @@ def install_on_a_worker(gate):
     from avidity.engine import remote
 
     clock = WORKER["clock"] = install(gate)
-    remote.start_clock = lambda: lambda began=clock(): clock() - began
+    remote.start_clock = lambda: partial(lambda began: clock() - began, clock())

@@ -60,14 +60,14 @@ def test_odd_data_and_tiny_budgets_still_give_a_model(tmp_path, count, size, ban
     run_fit(data, tmp_path / "run", steps=steps)
     np.save(tmp_path / "new.npy", images)
     (predictions,) = predict(tmp_path / "run", [tmp_path / "new.npy"])
-    assert predictions.classes == (-5, 10, 70)
+    assert predictions.target.classes == (-5, 10, 70)
     assert np.allclose(predictions.probabilities.sum(1), np.ones(count))
 
 
 def test_a_limit_too_short_to_read_is_refused_with_the_time_needed(photos, tmp_path, monkeypatch):
     monkeypatch.setattr(time, "monotonic", lambda: 100.0)
     with pytest.raises(AvidityError, match=r"20s is too short.* takes about 3\d\.\ds. Use --time \d+s"):
-        fit(str(photos), tmp_path / "run", resolve_settings(time=20), Observer(), started=time.monotonic() - 30)
+        fit(str(photos), tmp_path / "run", resolve_settings(time=20), Observer(), lambda: 30)
     assert not (tmp_path / "run").exists()
 
 

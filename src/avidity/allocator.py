@@ -1,4 +1,4 @@
-"""Tunes the C memory allocator. That affects the whole process, so only the command line and avidity's workers do it."""
+"""Tunes the C memory allocator. That affects the whole process, so only the command line and own workers do it."""
 
 import ctypes
 import platform

@@ -8,6 +8,5 @@ class AvidityError(Exception):
 
 
 def some(names: Sequence[str], most: int = 10) -> str:
-    return ", ".join(f"'{name}'" if "," in name else name for name in names[:most]) + (
-        f" and {len(names) - most} more" if len(names) > most else ""
-    )
+    listed = ", ".join(f"'{name}'" if "," in name else name for name in names[:most])
+    return f"{listed} and {len(names) - most} more" if len(names) > most else listed

@@ -125,11 +125,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def __getstate__(self) -> dict[str, Any]:
         """Leave out the GPU's copy and the Dask client, so that a pickle opens on any machine."""
-        address = (
-            self.scheduler
-            if isinstance(self.scheduler, str | None)
-            else getattr(self.scheduler.scheduler, "address", None)
-        )
+        scheduler = self.scheduler
+        address = scheduler if isinstance(scheduler, str | None) else getattr(scheduler.scheduler, "address", None)
         return dict(super().__getstate__()) | {"_placed": None, "scheduler": address}
 
     def _resolved(self, *, has_groups: bool) -> Settings:

@@ -10,6 +10,7 @@ from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 
@@ -32,10 +33,8 @@ def export(ensemble: Ensemble, path: Path) -> float:
     metadata = {"classes": json.dumps(record.classes), "bands": str(canvas.bands), "dtype": canvas.dtype}
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".avidity-") as scratch, _quietly():
-            example, draft = (
-                _images(ensemble, 3, 2 * canvas.height + 71, 2 * canvas.width + 83),
-                Path(scratch, path.name),
-            )
+            example = _images(ensemble, 3, 2 * canvas.height + 71, 2 * canvas.width + 83)
+            draft = Path(scratch, path.name)
             program = torch.export.export(ensemble, (example,), dynamic_shapes=[dict.fromkeys(range(3), Dim.DYNAMIC)])
             difference = _largest_difference(ensemble, write(program, draft, metadata))
             if not difference <= TOLERANCE:
@@ -92,14 +91,10 @@ def _largest_difference(ensemble: Ensemble, exported: Predictor) -> float:
 def _images(ensemble: Ensemble, count: int, height: int, width: int) -> Tensor:
     """Return random blotchy images to check an export with, in the training images' range and type."""
     canvas, member, generator = ensemble.record.canvas, ensemble.record.members[0], torch.Generator().manual_seed(0)
-    blotches = torch.nn.functional.interpolate(
-        torch.randn(count, canvas.bands, 6, 6, generator=generator), (height, width)
-    )
+    blotches = F.interpolate(torch.randn(count, canvas.bands, 6, 6, generator=generator), (height, width))
     noise = blotches + torch.randn(blotches.shape, generator=generator) / 3
-    pixels, dtype = (
-        noise.permute(0, 2, 3, 1) * torch.tensor(member.std) + torch.tensor(member.mean),
-        getattr(torch, canvas.dtype),
-    )
+    pixels = noise.permute(0, 2, 3, 1) * torch.tensor(member.std) + torch.tensor(member.mean)
+    dtype = getattr(torch, canvas.dtype)
     return (pixels if dtype.is_floating_point else pixels.clamp(0, torch.iinfo(dtype).max)).to(dtype).contiguous()
 
 

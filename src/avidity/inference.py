@@ -172,9 +172,8 @@ def measure(answers: Answers, near_copies: int | None = None) -> Evaluation:
 def _predict_by_member(ensemble: Ensemble, part: Images, dtype: torch.dtype) -> Iterator[tuple[Chunk, Tensor]]:
     """Yield each chunk of images with every member's predictions for it, on the CPU."""
     record, device = ensemble.record, next(ensemble.parameters()).device
-    activations = max(
-        cost_of(m.architecture).activations * len(m.views) * m.architecture.passes for m in record.members
-    )
+    networks = [(member.architecture, len(member.views)) for member in record.members]
+    activations = max(cost_of(network).activations * network.passes * views for network, views in networks)
     size = max(_FEWEST_IN_A_BATCH, _ACTIVATIONS_PER_BATCH[device.type] // activations)
     tiled = [part.read(replace(record.canvas, is_mosaic=True))] if record.has_tiles else []
     for chunk, *mosaics in zip(screened(part, record.canvas, record.peak), *tiled, strict=True):

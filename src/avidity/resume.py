@@ -102,9 +102,8 @@ def _new_round(runner: RoundRunner, run: RunFolder, settings: Settings, budget: 
     carried = [trial for trial in trials if not trial.failure and run.has(weights_file(trial.id))]
     population = run.read_record(SEARCH_STATE, SearchState).population if run.has(SEARCH_STATE) else ()
     genomes = [trial.genome for trial in [trials[number] for number in population] or carried]
-    genomes = [
-        genome for genome in genomes if genome.kind != "trunk" and (strategy.keeps_genomes or last.is_from_genomes)
-    ]
+    keeps_genomes = strategy.keeps_genomes or last.is_from_genomes
+    genomes = [genome for genome in genomes if keeps_genomes and genome.kind != "trunk"]
     starts = [genome for index, genome in enumerate(genomes) if genome not in genomes[:index]]
     values = without_sizes(settings.model_dump()) if starts else settings.model_dump()
     kept = strategy.settings_to_keep(run.manifest()["plan"]) if carried else {}

@@ -111,9 +111,8 @@ class RoundRunner:
         # The notes on grouping are made only once, when the folds are cut.
         if not run.has(DATA):
             run.write_record(DATA, self.data.record)
-        run.write_tensors(
-            FOLDS, {name: torch.from_numpy(getattr(self.data, name)) for name in ("labels", "folds", "groups")}
-        )
+        arrays = {"labels": self.data.labels, "folds": self.data.folds, "groups": self.data.groups}
+        run.write_tensors(FOLDS, {name: torch.from_numpy(array) for name, array in arrays.items()})
         save_thumbnails(run, self.data)
 
     def _summarise(
@@ -169,6 +168,5 @@ def _save_model(builder: EnsembleBuilder, selection: Selection, run: RunFolder) 
             seconds = seconds_for_one_image(ensemble)
         if seconds <= limit or len(members) == 1:
             return selection, seconds
-        selection = builder.cut(
-            selection, members[: min(max(int(len(members) * limit / seconds), 1), len(members) - 1)]
-        )
+        count = min(max(int(len(members) * limit / seconds), 1), len(members) - 1)
+        selection = builder.cut(selection, members[:count])

@@ -260,7 +260,7 @@ def resolve_settings(
     config: Path | Mapping[str, Any] | None = None, inherited: Mapping[str, Any] | None = None, **options: Any
 ) -> Settings:
     """Merge and check settings. Options win over the config, that over a preset, and that over `inherited`."""
-    options = {name: value for name, value in options.items() if value is not None}
+    options = _given(options)
     values = _read_config(config) if isinstance(config, Path) else dict(config or {})
     if options.keys() & {"time", "steps"}:
         values |= {"time": None, "steps": None}
@@ -274,6 +274,12 @@ def resolve_settings(
         return Settings.model_validate(_overlay(inherited or {}, values))
     except ValidationError as error:
         raise AvidityError("Bad settings. " + " ".join(map(_explain, error.errors()))) from None
+
+
+def _given(options: Mapping[str, Any]) -> dict[str, Any]:
+    """Return the options that are not None, also within tables."""
+    given = {name: _given(value) if isinstance(value, dict) else value for name, value in options.items()}
+    return {name: value for name, value in given.items() if value not in (None, {})}
 
 
 def _overlay(under: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:

@@ -19,7 +19,7 @@ def test_fit_by_the_clock_gives_json_on_stdout_and_plain_progress_on_stderr(phot
     summary = json.loads(done.stdout)
     low, high = summary["expected_accuracy_interval"]
     assert 0.5 < low <= summary["expected_accuracy"] <= high <= 1
-    assert "left] Training lineage 1" in done.stderr
+    assert "left] Training a network" in done.stderr
     assert "\x1b" not in done.stderr
     settings = json.loads((tmp_path / "run" / "run.json").read_text())["settings"]
     assert (settings["time"], settings["seed"]) == (15, 4)
@@ -71,7 +71,7 @@ def test_evaluate_reports_the_ensemble_and_its_members(photos, photo_run):
         (["nowhere"], "nowhere does not exist"),
         (["digits", "--time", "soon"], "such as 30s"),
         (["digits", "--time", "0.000001s"], "too short"),
-        (["digits", "--strategy", "magic"], "should be 'auto', 'immunes'"),
+        (["digits", "--strategy", "magic"], "no strategy 'magic'. Choose from auto, immunes"),
     ],
 )
 def test_bad_input_gets_one_message_and_leaves_nothing(tmp_path, arguments, message):

@@ -6,14 +6,14 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
-from avidity.budget import Allowance
+from avidity.budget import Allowance, start_clock
 from avidity.models.chain.genome import LAYER, decode
 from avidity.models.chain.network import ChainNetwork
 from avidity.models.chain.operators import Size, founder, grow, mutate, newcomer
 from avidity.models.genes import draw, express
 from avidity.models.inheritance import inherit
 from avidity.models.layers.depthwise import DepthwiseConv2d
-from avidity.task import Geometry, Shape, Task
+from avidity.task import Geometry, Task
 from avidity.task.classification.target import Classification
 from avidity.training.device import choose_hardware
 from avidity.training.loop import train
@@ -24,7 +24,11 @@ TASK = Task(Geometry(3, 16, 16), Classification(range(4)))
 FOUNDER = founder(Size(16, 16), TASK, Random(0))
 IMAGES = torch.randn(8, 3, 16, 16, generator=torch.Generator().manual_seed(0))
 
-tasks = st.builds(Task, st.builds(Shape, st.integers(1, 9), st.integers(1, 40), st.integers(1, 40)), st.integers(2, 9))
+tasks = st.builds(
+    Task,
+    st.builds(Geometry, st.integers(1, 9), st.integers(1, 40), st.integers(1, 40)),
+    st.integers(2, 9).map(range).map(Classification),
+)
 
 
 def evolve(task, seed, moves):
@@ -41,7 +45,12 @@ def trained(design, images, parent=None):
     if parent:
         inherit(network, parent.state_dict())
     rows, recipe = torch.arange(len(images)), Recipe(4, design.augmentation)
-    train(TrainingStep(network, images, rows % 2, recipe, choose_hardware("cpu", "auto")), rows, Allowance(2, "steps"))
+    train(
+        TrainingStep(network, images, rows % 2, Classification(range(2)), recipe, choose_hardware("cpu", "auto")),
+        rows,
+        Allowance(2),
+        start_clock(),
+    )
     return network.eval()
 
 
@@ -57,7 +66,7 @@ def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, move
     with FlopCounterMode(display=False) as counter:
         logits = network(images[:1])
     cost = design.architecture.cost()
-    assert logits.shape == (1, task.classes)
+    assert logits.shape == (1, task.target.outputs)
     assert logits.isfinite().all()
     assert design.architecture.poses * cost.multiply_adds == counter.get_total_flops() // 2
     assert cost.parameters == sum(parameter.numel() for parameter in network.parameters())

@@ -8,7 +8,7 @@ from hypothesis import strategies as st
 from pydantic import TypeAdapter
 from torch.utils.flop_counter import FlopCounterMode
 
-from avidity.budget import Allowance
+from avidity.budget import Allowance, start_clock
 from avidity.models.base import Architecture
 from avidity.models.graph.genome import OPERATIONS, Graph, GraphGenome, Node, add_nodes, decode_graph, mutate_graph
 from avidity.models.graph.network import unchanged_weights
@@ -16,12 +16,17 @@ from avidity.models.graph.operations import BUILDERS
 from avidity.models.inheritance import inherit
 from avidity.models.registry import AnyGenome, build_network, cost_of
 from avidity.task import Geometry, Shape, Task
+from avidity.task.classification.target import Classification
 from avidity.training.device import choose_hardware
 from avidity.training.loop import train
 from avidity.training.recipe import Recipe
 from avidity.training.step import TrainingStep
 
-tasks = st.builds(Task, st.builds(Shape, st.integers(1, 5), st.integers(8, 21), st.integers(8, 21)), st.integers(2, 9))
+tasks = st.builds(
+    Task,
+    st.builds(Geometry, st.integers(1, 5), st.integers(8, 21), st.integers(8, 21)),
+    st.integers(2, 9).map(range).map(Classification),
+)
 
 
 def lineage(space, seed, growths):
@@ -40,7 +45,12 @@ lineages = st.builds(
 def stepped(network, optimiser="adam"):
     shape, rows = network.architecture.input, torch.arange(4)
     images, recipe = torch.randn(4, shape.channels, shape.height, shape.width), Recipe(4, optimiser=optimiser)
-    train(TrainingStep(network, images, rows % 2, recipe, choose_hardware("cpu", "auto")), rows, Allowance(1, "steps"))
+    train(
+        TrainingStep(network, images, rows % 2, Classification(range(2)), recipe, choose_hardware("cpu", "auto")),
+        rows,
+        Allowance(1),
+        start_clock(),
+    )
     return network.eval(), images
 
 
@@ -54,7 +64,7 @@ def test_any_genome_builds_inherits_trains_and_survives_json(genomes, task, opti
     network, images = stepped(network, optimiser)
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         logits = network(images[:1])
-    assert logits.shape == (1, task.classes)
+    assert logits.shape == (1, task.target.outputs)
     assert logits.isfinite().all()
     assert not torch.equal(stem, network.stem.weight)
     assert cost_of(graph).multiply_adds == counter.get_total_flops() // 2

@@ -26,13 +26,13 @@ def test_a_failed_write_leaves_the_old_file(tmp_path, monkeypatch):
 
 def test_a_journal_line_cut_short_is_left_out(tmp_path):
     run = RunFolder(tmp_path)
-    run.append_to_journal({"id": 0})
+    run.append_to_journal({"id": 0, "role": "member"})
     with (tmp_path / "journal.jsonl").open("a") as journal:
         journal.write('{"id": 1, "sco')
-    assert run.journal() == [{"id": 0}]
+    assert run.journal() == [{"id": 0, "role": "member"}]
     run.cut_journal()
-    run.append_to_journal({"id": 1, "name": "\udcff"})
-    assert run.journal() == [{"id": 0}, {"id": 1, "name": "\udcff"}]
+    run.append_to_journal({"id": 1, "role": "member", "name": "\udcff"})
+    assert run.journal() == [{"id": 0, "role": "member"}, {"id": 1, "role": "member", "name": "\udcff"}]
 
 
 def test_a_folder_with_anything_in_it_is_not_taken(tmp_path):

@@ -5,11 +5,10 @@ from made import fit_with_notes
 
 from avidity.errors import AvidityError
 from avidity.inference import evaluate
-from avidity.journal import journal_table
+from avidity.journal import genome_of, journal_table
 from avidity.runs.folder import FOLDS, SEARCH_STATE, held_out_file
 from avidity.settings import resolve_settings
 from avidity.starts import starts_from_file, starts_from_run
-from avidity.strategies.auto.breeding import genome_of
 
 SMALL = {"width": 4, "nodes": 2, "population": 4, "generations": 4, "batch_size": 16}
 

@@ -1,9 +1,12 @@
+from types import SimpleNamespace
+
 import pytest
 import torch
 import torch.nn.functional as F
 
-from avidity.task import Augmentation
+from avidity.task import Augmentation, Geometry
 from avidity.task.augment import augment, mix
+from avidity.task.classification.target import Classification
 from avidity.training.device import choose_hardware
 from avidity.training.recipe import Recipe
 from avidity.training.step import TrainingStep
@@ -73,8 +76,16 @@ def test_at_the_end_of_training_images_are_only_flipped(device):
     images, labels = torch.randn(16, 3, 6, 6, device=device), torch.arange(16, device=device) % 2
     network, seen = torch.nn.Sequential(torch.nn.Conv2d(3, 2, 6), torch.nn.Flatten()).to(device), images.clone()
     network.register_forward_pre_hook(lambda _, inputs: (seen.copy_(inputs[0]),))
+    network.architecture, network.can_be_captured = SimpleNamespace(input=Geometry(3, 6, 6)), True
     strong = Augmentation("mirror", rotation=30, zoom=0.3, colour=0.4, warp=0.1, mixing=0.5)
-    step = TrainingStep(network, images, labels, Recipe(16, strong, calm_below=0.1), choose_hardware(device, "float32"))
+    step = TrainingStep(
+        network,
+        images,
+        labels,
+        Classification(range(2)),
+        Recipe(16, strong, calm_below=0.1),
+        choose_hardware(device, "float32"),
+    )
     changed = []
     for rate_factor in (0.1, 1.0, 0.5, 0.09):
         step(torch.arange(16, device=device), rate_factor)

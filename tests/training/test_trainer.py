@@ -74,7 +74,8 @@ from avidity.settings import Settings
 from avidity.training.device import choose_hardware
 from avidity.budget import start_clock
 from avidity.training.trainer import Trainer
-worker = Trainer(read_training_set(sys.argv[1], Settings(), lambda _: None), choose_hardware("cpu", "auto"), start_clock())
+data = read_training_set(sys.argv[1], Settings(), lambda _: None)
+worker = Trainer(data, choose_hardware("cpu", "auto"), start_clock())
 pickle.dump(worker.run(pickle.load(sys.stdin.buffer)), sys.stdout.buffer)
 """
     theirs = pickle.loads(subprocess.check_output([sys.executable, "-c", program, path], input=pickle.dumps(job)))

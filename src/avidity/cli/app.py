@@ -140,28 +140,12 @@ def fit(
     load_plugins(plugin)
     starts = starts_from_file(genome) if genome else Starts()
     starts = starts_from_run(from_run, stage) if from_run else starts
-    search = ({"keep_searching": True} if keep_searching else {}) | ({"final_training": False} if search_only else {})
-    options: dict[str, Any] = {
-        "time": time,
-        "steps": steps,
-        "seed": seed,
-        "device": device,
-        "strategy": strategy,
-        "preset": preset,
-        "pretrained": pretrained,
-        "backbones": backbone,
-        "max_params": max_params,
-        "max_latency": max_latency,
-        "ensemble": None if members is None else {"max_members": members},
-    }
-    reading = {
-        "group": group,
-        "label": label,
-        "auto_group": auto_group,
-        "train_on_validation": train_on_validation or None,
-    }
-    reading = {name: value for name, value in reading.items() if value is not None}
-    options |= {"metric": metric, "search": search or None, "data": reading or None}
+    options: dict[str, Any] = {"time": time, "steps": steps, "seed": seed, "device": device, "metric": metric}
+    options |= {"strategy": strategy, "preset": preset, "pretrained": pretrained, "backbones": backbone}
+    options |= {"max_params": max_params, "max_latency": max_latency, "ensemble": {"max_members": members}}
+    options["search"] = {"keep_searching": keep_searching or None, "final_training": False if search_only else None}
+    options["data"] = {"group": group, "label": label, "auto_group": auto_group}
+    options["data"]["train_on_validation"] = train_on_validation or None
     settings = resolve_settings(config, starts.settings, **options)
     with show_progress(_CLOCK, settings.time) as observer:
         summary = fit(data, out, settings, observer, _CLOCK, starts.genomes(settings.search), Where(workers, scheduler))

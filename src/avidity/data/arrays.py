@@ -168,11 +168,8 @@ def as_labels(labels: NDArray[Any], origin: str) -> list[Label]:
         return labels.astype(np.int64).tolist()
     if labels.dtype.kind == "O":
         refuse_missing(labels, "Label", origin)
-        return (
-            as_labels(np.array(labels.tolist()), origin)
-            if np.array(labels.tolist()).dtype != object
-            else labels.astype(str).tolist()
-        )
+        inferred = np.array(labels.tolist())
+        return as_labels(inferred, origin) if inferred.dtype != object else labels.astype(str).tolist()
     if labels.dtype.kind == "S":
         return np.char.decode(labels, "utf-8").tolist()
     return (labels if labels.dtype.kind in "iu" else labels.astype(str)).tolist()

@@ -110,9 +110,8 @@ def _cut(
             raise
         return _from_validation_part(labels, own, shared, groups, settings, seed)
     problem = "is a single group" if is_enough else "shares most of its groups with the training part"
-    notes = [f"The validation part {problem}, so the expected accuracy comes from folds instead."] * bool(
-        validation.any()
-    )
+    note = f"The validation part {problem}, so the expected accuracy comes from folds instead."
+    notes = [note] if validation.any() else []
     return Holdout(groups, folds, (*notes, *[_NOT_TRAINED_ON] * bool(aside.any())))
 
 

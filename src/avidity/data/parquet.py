@@ -68,11 +68,8 @@ def _refuse_nested_labels(shard: Path) -> None:
 def find_shards(path: Path) -> list[Path]:
     """Return the Parquet files at `path`, which is a file or a folder to search recursively."""
     found = [path] if path.is_file() else sorted(path.rglob("*.parquet"))
-    return [
-        file
-        for file in found
-        if file.suffix.lower() == ".parquet" and not any(map(is_clutter, file.relative_to(path).parts))
-    ]
+    tables = (file for file in found if file.suffix.lower() == ".parquet")
+    return [file for file in tables if not any(map(is_clutter, file.relative_to(path).parts))]
 
 
 def read_parquet(shards: Sequence[Path], pace: Pace) -> Table:

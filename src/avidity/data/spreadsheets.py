@@ -97,11 +97,8 @@ def _table(path: Path, header: list[str], body: Rows) -> Table:
     if len(set(names)) < width:
         raise AvidityError(f"{path} has two columns with one heading: {some(names)}. Rename one.")
     columns = {name: [row[at] if at < len(row) else "" for row in body.values()] for at, name in enumerate(names)}
-    found = [
-        name
-        for name, cells in columns.items()
-        if any(_is_image(path, cell) for cell in cells[:: 1 + len(cells) // 200])
-    ]
+    samples = {name: cells[:: 1 + len(cells) // 200] for name, cells in columns.items()}
+    found = [name for name, cells in samples.items() if any(_is_image(path, cell) for cell in cells)]
     found = [name for name in found if heading_key(name) == "image"] or found
     if len(found) != 1:
         raise AvidityError(f"{path} needs one column of image files, and has {some(found) or 'none'}. Call it image.")

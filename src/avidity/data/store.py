@@ -151,9 +151,7 @@ def _read(parts: Sequence[Images], canvas: Canvas, pace: Pace, left_out: Mapping
     for part in parts:
         own_left_out = {row - first_row: why for row, why in left_out.items() if 0 <= row - first_row < len(part)}
         for own_rows, chunk, own_checksums, found in _chunks(part, canvas, skipped, own_left_out):
-            grey = (
-                grey and np.array_equal(chunk[..., 0], chunk[..., 1]) and np.array_equal(chunk[..., 0], chunk[..., 2])
-            )
+            grey = grey and all(np.array_equal(chunk[..., 0], chunk[..., band]) for band in (1, 2))
             stored = np.ascontiguousarray(chunk, canvas.dtype)
             spool.add(stored.ravel().data)
             digests += (hashlib.sha256(image.data).digest() for image in stored)
@@ -252,12 +250,8 @@ def _chunks(
         for start in range(0, len(part), canvas.chunk_size):
             rows = slice(start, start + canvas.chunk_size)
             pixels = part.pixels[rows]
-            yield (
-                range(len(part))[rows],
-                pixels,
-                checksums(pixels),
-                None if canvas.dtype == "uint8" else extremes(pixels, draft=True),
-            )
+            ranges = None if canvas.dtype == "uint8" else extremes(pixels, draft=True)
+            yield range(len(part))[rows], pixels, checksums(pixels), ranges
         return
     for whole in part.read(canvas, draft=True):
         if whole.problems and isinstance(part, ArrayImages):

@@ -161,9 +161,8 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
         )
     every_name = [part.images.name(row) for part in parts for row in range(len(part.labels))]
     names, disputed = [every_name[row] for row in store.rows], conflicts(store.duplicate_groups, labels)
-    given = (
-        joined(store.duplicate_groups, [named_groups[row] for row in store.rows]) if group else store.duplicate_groups
-    )
+    identical = store.duplicate_groups
+    given = joined(identical, [named_groups[row] for row in store.rows]) if group else identical
     notes = list(dict.fromkeys([*(note for part in parts for note in part.notes), *store.notes]))
     if saved and len(saved.folds) == len(labels):
         holdout = Holdout(given if saved.groups is None else saved.groups, saved.folds)
@@ -179,20 +178,10 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
     listed = [" = ".join(f"{names[row]} ({classes[labels[row]]})" for row in rows[:4]) for rows in disputed]
     notes += _first(listed, "Identical images have different labels: ")
     repeats = len(labels) - len(np.unique(store.duplicate_groups))
-    record = DataRecord(
-        names, store.problems, disputed, notes, store.checksums, sorted(set(named_groups)), classes, repeats
-    )
-    return TrainingSet(
-        store,
-        classes,
-        labels,
-        given,
-        holdout.groups,
-        holdout.folds,
-        record,
-        settings.data.train_on_validation,
-        settings.metric,
-    )
+    group_list = sorted(set(named_groups))
+    record = DataRecord(names, store.problems, disputed, notes, store.checksums, group_list, classes, repeats)
+    options = settings.data.train_on_validation, settings.metric
+    return TrainingSet(store, classes, labels, given, holdout.groups, holdout.folds, record, *options)
 
 
 def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:
@@ -252,9 +241,7 @@ def _notes_on_unscored(classes: Sequence[Label], labels: Indices, folds: Indices
     # Classes of one or two images have a note already.
     unscored = (np.bincount(labels[folds >= 0], minlength=len(classes)) == 0) & (np.bincount(labels) > 2)
     names = [str(classes[label]) for label in np.flatnonzero(unscored).tolist()]
-    note = (
-        f"These classes have too few groups to hold one out, so the expected accuracy leaves them out: {some(names)}."
-    )
+    note = f"These classes have too few groups to hold one out, so the expected accuracy omits them: {some(names)}."
     return [note] * bool(names)
 
 

@@ -89,9 +89,8 @@ class ClusterExecutor:
         self._shared: tuple[object, str, bytes] = (self, "", b"")
         operations = {name: (BUILDERS[name], HYPER_PARAMETERS[name]) for name in BUILDERS.keys() - BUILT_IN}
         families = {name: FAMILIES[name] for name in FAMILIES.keys() - BUILT_IN_FAMILIES}
-        data = replace(
-            trainer.data, store=replace(self._store, pixels=self._store.pixels[:0].copy(), large_originals=())
-        )
+        without_pixels = replace(self._store, pixels=self._store.pixels[:0].copy(), large_originals=())
+        data = replace(trainer.data, store=without_pixels)
         # A worker that avidity has started sees only its own GPU.
         kind = trainer.hardware.device.type
         devices = torch.cuda.device_count() if kind == "cuda" and ":" not in device else 1
@@ -198,11 +197,12 @@ class ClusterExecutor:
                 request.running = None
             elif running.done():
                 request.running = None
+                if running.status == "error" and not isinstance(error := running.exception(), distributed.KilledWorker):
+                    request.result.set_exception(error)
+                    continue
                 try:
                     request.result.set_result(pickle.loads(running.result(timeout=_SECONDS_WITHOUT_WORKERS)))
-                except _LOSSES as error:
-                    if running.status == "error" and not isinstance(error, distributed.KilledWorker):
-                        raise
+                except _LOSSES:
                     del self._workers[request.address]
             elif self._clock() - request.started > 1.1 * request.seconds + _SECONDS_OF_GRACE:
                 # Dask takes five minutes to give up on a node that has frozen.

@@ -1,5 +1,7 @@
 """Answers a plan's questions about what a network would cost on the workers, and whether it fits there."""
 
+from functools import partial
+
 import torch
 
 from avidity.budget import Budget
@@ -42,9 +44,7 @@ class CostModel:
         """Time a few real steps. `in_store` times them as SI-ENAS takes them: in this process, with no CUDA graph."""
         if in_store:
             return _time_steps(self._trainer, architecture, recipe, use_graph=False)
-        return self._executor.map(
-            lambda trainer, *_: _time_steps(trainer, architecture, recipe, use_graph=True), 0, [0]
-        )[0]
+        return self._executor.map(partial(_time_steps, use_graph=True), architecture, [recipe])[0]
 
 
 def _time_steps(trainer: Trainer, architecture: Architecture, recipe: Recipe, *, use_graph: bool) -> float:

@@ -39,8 +39,8 @@ class Workspace:
 
     def __init__(self, trainer: Trainer, executor: Executor, run: RunFolder) -> None:
         self.trainer, self.executor, self.run = trainer, executor, run
-        self.unfinished: Callable[[], tuple[Proposal, Network | None]] | None = None
-        """Gives the network that is in training, so that an interrupted run can still deliver it."""
+        self.unfinished: tuple[Proposal, Callable[[], Network | None]] | None = None
+        """The trial in training and a function that returns its network, which an interrupted run can deliver."""
 
 
 class Engine:
@@ -147,7 +147,7 @@ class Engine:
         )
         owner = self.history.round.number, trial_id
         checkpoints = TrialCheckpoints(self._run, self._budget, owner, job, self._checkpoint)
-        self._workspace.unfinished, self._checkpoint = lambda: (proposal, checkpoints.network), None
+        self._workspace.unfinished, self._checkpoint = (proposal, lambda: checkpoints.network), None
         return self._executor.start(job, checkpoints)
 
     def _without_head_start(self, allowance: Allowance) -> Allowance:
@@ -162,12 +162,8 @@ class Engine:
     def _inherited_weights(self, proposal: Proposal) -> Weights | None:
         parent = proposal.parent
         # A parent that held out another fold has trained on the images that this trial is scored on.
-        if (
-            not parent
-            or parent.failure
-            or proposal.inheritance == "none"
-            or proposal.split.fold not in (None, parent.fold)
-        ):
+        is_unseen = parent and proposal.split.fold in (None, parent.fold)
+        if not parent or not is_unseen or parent.failure or proposal.inheritance == "none":
             return None
         if proposal.inheritance == "overlap":
             return self.history.weights(parent)

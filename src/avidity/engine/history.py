@@ -105,7 +105,6 @@ class History(Sequence[Trial]):
 
 def weight_ancestry(trials: Sequence[Trial], trial: Trial) -> list[Trial]:
     """Return the trial, and the ancestors whose weights it continued to train."""
-    return [
-        trial,
-        *(weight_ancestry(trials, trials[trial.parent]) if trial.inherited and trial.parent is not None else ()),
-    ]
+    if not trial.inherited or trial.parent is None:
+        return [trial]
+    return [trial, *weight_ancestry(trials, trials[trial.parent])]

@@ -20,6 +20,7 @@ import dask.config
 from distributed import Client, LocalCluster, Security, Worker
 
 _LOOPBACK = "127.0.0.1"
+_NO_DASHBOARD = {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
 _CONFIG = {
     "distributed.scheduler.http.routes": [],
     "distributed.worker.http.routes": [],
@@ -43,16 +44,9 @@ def own_cluster(count: int, threads: int, gpus: list[str]) -> Iterator[Client]:
             stack.callback(_end, workers[-1])
         security = Security.temporary()
         with dask.config.set(_CONFIG):
-            options = {"dashboard": False, "dashboard_address": f"{_LOOPBACK}:0"}
-            cluster = LocalCluster(
-                n_workers=0,
-                threads_per_worker=threads,
-                host=_LOOPBACK,
-                security=security,
-                dashboard_address=None,
-                scheduler_kwargs=options,
-                silence_logs=logging.CRITICAL,
-            )
+            private: dict[str, Any] = {"host": _LOOPBACK, "security": security, "dashboard_address": None}
+            private["scheduler_kwargs"] = dict(_NO_DASHBOARD)
+            cluster = LocalCluster(n_workers=0, threads_per_worker=threads, silence_logs=logging.CRITICAL, **private)
         stack.enter_context(cluster)
         assert cluster.loop and cluster.scheduler
         cluster.loop.add_callback(cluster.scheduler.http_server.stop)
@@ -71,12 +65,7 @@ def _end(worker: "subprocess.Popen[bytes]") -> None:
 
 
 async def _serve(address: str, security: Security, threads: int, scratch: str) -> None:
-    options: dict[str, Any] = {
-        "host": _LOOPBACK,
-        "protocol": "tls",
-        "dashboard": False,
-        "dashboard_address": f"{_LOOPBACK}:0",
-    }
+    options: dict[str, Any] = {"host": _LOOPBACK, "protocol": "tls", **_NO_DASHBOARD}
     async with Worker(
         address, security=security, nthreads=threads, memory_limit=0, local_directory=scratch, **options
     ) as worker:

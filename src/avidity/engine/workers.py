@@ -65,9 +65,8 @@ def start_workers(
         def connect(data: TrainingSet) -> tuple[Trainer, Executor]:
             cluster = ClusterExecutor(trainer := make_trainer(data), client, own, device, precision, budget)
             stack.callback(cluster.close)
-            cluster.await_workers(
-                where.workers or 1, _SECONDS_FOR_WORKERS if math.isinf(left := budget.seconds_left()) else left / 2
-            )
+            left = budget.seconds_left()
+            cluster.await_workers(where.workers or 1, left / 2 if math.isfinite(left) else _SECONDS_FOR_WORKERS)
             return trainer, cluster
 
         yield connect

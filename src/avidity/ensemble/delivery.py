@@ -88,9 +88,10 @@ class EnsembleBuilder:
         selection = Selection(weights, calibration, estimate, temperatures)
         if len(weights) > most:
             return self.cut(selection, self.by_priority(selection)[:most])
-        if in_lineages := [history[number] for number in weights if history[number].lineage is not None]:
-            share = sum(weights[trial.id] for trial in in_lineages)
-            estimate = estimate.with_more_training(self._training_beyond_scored(in_lineages), share)
+        # Refits, and heads that were cross-validated, have trained on more than the networks that were scored.
+        if any(history[number].fold is None or history[number].lineage is not None for number in weights):
+            share, ratio = self._training_beyond_scored(weights)
+            estimate = estimate.with_more_training(ratio, share)
         return replace(selection, estimate=estimate)
 
     def with_weights(self, weights: Mapping[int, float]) -> Selection:
@@ -125,9 +126,8 @@ class EnsembleBuilder:
         def score(trial: Trial) -> float:
             return self.history.scored_ancestor(trial).score
 
-        members = sorted(
-            (self.history[n] for n in selection.weights), key=lambda t: (selection.weights[t.id], score(t), t.id)
-        )
+        members = [self.history[number] for number in selection.weights]
+        members.sort(key=lambda member: (selection.weights[member.id], score(member), member.id))
         leaders = sorted({_kind_of(member): member for member in members}.values(), key=score, reverse=True)
         return leaders + [member for member in reversed(members) if member not in leaders]
 
@@ -140,8 +140,10 @@ class EnsembleBuilder:
             members.append(MemberRecord.of(self.data, number, weight, trial.architecture, trial.views, *extras))
         return EnsembleRecord.of(self.data, members, selection.calibration)
 
-    def _training_beyond_scored(self, members: Sequence[Trial]) -> float:
-        """Return all these members' training, divided by that of the networks that were scored on any one image."""
+    def _training_beyond_scored(self, weights: Mapping[int, float]) -> tuple[float, float]:
+        """Return the weight of the members in lineages, and their training over that which was scored on an image."""
+        if not (members := [self.history[number] for number in weights if self.history[number].lineage is not None]):
+            return 0.0, 1.0
 
         def images_seen(trials: Iterable[Trial]) -> int:
             sources = {source.id: source for trial in trials for source in weight_ancestry(self.history, trial)}
@@ -149,7 +151,7 @@ class EnsembleBuilder:
 
         scored = list(map(self.history.scored_ancestor, members))
         for_an_image = fmean(images_seen(t for t in scored if t.fold == fold) for fold in {t.fold for t in scored})
-        return images_seen(members) / max(for_an_image, 1)
+        return sum(weights[member.id] for member in members), images_seen(members) / max(for_an_image, 1)
 
     def _for_other_folds(self, competing: Collection[Trial]) -> list[Trial]:
         """Return the last network of each fold that has no finalist, so that the estimate covers hard folds too."""

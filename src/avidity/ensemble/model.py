@@ -60,9 +60,7 @@ class EnsembleRecord:
     @classmethod
     def of(cls, data: TrainingSet, members: Sequence[MemberRecord], calibration: Calibration) -> "EnsembleRecord":
         pixels = data.store.format
-        return cls(
-            data.classes, pixels.canvas, pixels.peak, tuple(members), calibration.temperature, calibration.offsets
-        )
+        return cls(data.classes, pixels.canvas, pixels.peak, tuple(members), **vars(calibration))
 
     @property
     def target(self) -> Target:
@@ -125,7 +123,7 @@ def load_ensemble(run: RunFolder) -> Ensemble:
 
 
 def assemble(record: EnsembleRecord, weights_of: Callable[[int], Mapping[str, Tensor]] | None = None) -> Ensemble:
-    """Return the ensemble, ready to predict. Without `weights_of` its weights are random, which is enough for timing."""
+    """Return the ensemble, ready to predict. Without `weights_of` its weights are random, which suits timing."""
     with torch.random.fork_rng([]):
         members = [Member(member, record.target) for member in record.members]
     for member, saved in zip(members, record.members, strict=True):

@@ -21,17 +21,10 @@ _MOST_SCORED = 500
 
 def save_best_so_far(builder: EnsembleBuilder, workspace: Workspace, most_members: int) -> bool:
     """Return whether the run has a model. Only a clearly better network displaces finished members."""
-    run, history, data, limits, record, to_beat = (
-        workspace.run,
-        builder.history,
-        builder.data,
-        builder.limits,
-        None,
-        -1.0,
-    )
-    usable = [
-        t for t in history if not t.failure and run.has(weights_file(t.id)) and limits.allow(t.architecture, t.views)
-    ]
+    run, history, data, limits = workspace.run, builder.history, builder.data, builder.limits
+    record, to_beat = None, -1.0
+    usable = [trial for trial in history if not trial.failure and run.has(weights_file(trial.id))]
+    usable = [trial for trial in usable if limits.allow(trial.architecture, trial.views)]
     if finished := limits.first_that_fit([trial for trial in reversed(usable) if trial.may_be_member]):
         selection = builder.choose(finished, most_members)
         record, to_beat = builder.record(selection), math.inf
@@ -51,18 +44,17 @@ def save_best_so_far(builder: EnsembleBuilder, workspace: Workspace, most_member
 
 
 def _unfinished_if_better(workspace: Workspace, to_beat: float, *, has_members: bool) -> EnsembleRecord | None:
-    proposal, network = workspace.unfinished() if workspace.unfinished else (None, None)
+    proposal, find_network = workspace.unfinished or (None, lambda: None)
     # Where nothing is held out, the training images show whether it has learned anything, but they flatter it.
-    if not proposal or network is None or (has_members and not len(proposal.split.scoring)):
+    if not proposal or (has_members and not len(proposal.split.scoring)) or (network := find_network()) is None:
         return None
     data, split, views = workspace.trainer.data, proposal.split, proposal.trained_views
     rows = data.stratified(split.scoring if len(split.scoring) else split.training)[:_MOST_SCORED]
     outcome = workspace.trainer.examine(network, rows, views, proposal.recipe.batch_size)
     if not np.isfinite(predictions := outcome.predictions(views)).all():
         return None
-    calibration = (
-        data.target.calibrate(predictions, data.labels[rows]) if len(split.scoring) else data.target.prior_calibration
-    )
+    target, labels = data.target, data.labels[rows]
+    calibration = target.calibrate(predictions, labels) if len(split.scoring) else target.prior_calibration
     member = MemberRecord.of(data, _UNFINISHED, 1.0, proposal.architecture, views)
     record, score = _alone(data, member, HeldOut(rows, predictions), calibration)
     if score <= to_beat:

@@ -70,9 +70,8 @@ class Selector:
         target, labels = self._target, self._labels
         every = blends = [self._blend(own) for own in _grouped(candidates, lambda candidate: candidate.kind)]
         if len(blends) > 1:
-            every = [
-                replace(b, temperature=target.calibrate(b.predictions, labels[b.rows]).temperature) for b in blends
-            ]
+            fitted = (target.calibrate(blend.predictions, labels[blend.rows]) for blend in blends)
+            every = [replace(blend, temperature=own.temperature) for blend, own in zip(blends, fitted, strict=True)]
             blends = [blend for blend in every if not any(self._outdoes(other, blend) for other in every)]
         rows, stacked = _stacked(blends, cross_fitted=False)
         counts = self.greedy_counts(stacked, labels[rows])
@@ -142,9 +141,7 @@ class Selector:
             losses = [self._target.losses(fold.predictions, self._labels[fold.rows]) for fold in chosen]
             best = min(losses, key=np.mean)
             margins = [_ERRORS_TO_DROP_ALL * math.hypot(standard_error(own), standard_error(best)) for own in losses]
-            is_kept = [
-                own.mean() - best.mean() <= max(m, _NEGLIGIBLE_GAP) for own, m in zip(losses, margins, strict=True)
-            ]
+            is_kept = np.array([own.mean() - best.mean() for own in losses]) <= np.maximum(margins, _NEGLIGIBLE_GAP)
             chosen = list(compress(chosen, is_kept))
         # Every fold's predictions count towards the estimate, whether or not its networks are chosen.
         rows, first = np.unique(np.concatenate([fold.rows for fold in folds]), return_index=True)
@@ -166,9 +163,8 @@ class Selector:
             rows, stacked = _stacked(blends, cross_fitted=True)
             shared = _in_all(blends, rows)
             shared |= not shared.any()
-            return HeldOut(
-                rows[shared], self.cross_calibrated(self._cross_fitted(stacked[:, shared], rows[shared]), rows[shared])
-            )
+            averaged = self._cross_fitted(stacked[:, shared], rows[shared])
+            return HeldOut(rows[shared], self.cross_calibrated(averaged, rows[shared]))
 
         def estimate(rows: Indices, predictions: Predictions, corrections: Numbers | float = 0.0) -> Estimate:
             is_most = 2 * len(rows) > len(labels)

@@ -44,29 +44,18 @@ def family_tree(journal: Sequence[Trial], members: set[int]) -> Figure:
         number, depth = waiting.pop()
         places[number], leaves = (depth, leaves), leaves + (not children[number])
         waiting += [(child, depth + 1) for child in reversed(children[number])]
-    corners = [
-        corner
-        for trial in journal
-        if trial.parent is not None
-        for corner in (
-            places[trial.parent],
-            (places[trial.parent][0], places[trial.id][1]),
-            places[trial.id],
-            (None, None),
-        )
-    ]
+    links = [(places[trial.parent], places[trial.id]) for trial in journal if trial.parent is not None]
+    corners = [corner for start, end in links for corner in (start, (start[0], end[1]), end, (None, None))]
     edges = {"x": [x for x, _ in corners], "y": [y for _, y in corners], "mode": "lines", "hoverinfo": "skip"}
     traces = [edges | {"line": {"color": _LINE, "width": 1}, "showlegend": False}, *_points(journal, members, places)]
     across = {"title": "ancestors", "tickformat": "d", "dtick": 1 + max(x for x, _ in places.values()) // 10}
-    return _figure(
-        traces, across | {"showgrid": False}, {"visible": False, "autorange": "reversed"}, min(200 + 8 * leaves, 640)
-    )
+    down = {"visible": False, "autorange": "reversed"}
+    return _figure(traces, across | {"showgrid": False}, down, min(200 + 8 * leaves, 640))
 
 
 def accuracy_against_size(journal: Sequence[Trial], members: set[int]) -> Figure:
-    points = _points(
-        scored := with_scores(journal), members, {trial.id: (trial.parameters, trial.accuracy) for trial in scored}
-    )
+    scored = with_scores(journal)
+    points = _points(scored, members, {trial.id: (trial.parameters, trial.accuracy) for trial in scored})
     return _figure(points, {"title": "parameters", "type": "log"}, {"title": "held-out accuracy", "tickformat": ".1%"})
 
 

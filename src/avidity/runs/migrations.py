@@ -28,9 +28,8 @@ def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
     plan = {_RENAMED_IN_PLAN.get(key, key): value for key, value in record["plan"].items()}
     # A run without a round cannot be replayed. Its plan is made invalid, so that the rest is planned afresh.
     plan = plan if "round" in record else {"settings": plan.get("settings")}
-    return (
-        {"round": {}, "data_digest": None} | record | {"format": 2, "settings": settings | {"data": data}, "plan": plan}
-    )
+    changes = {"format": 2, "settings": settings | {"data": data}, "plan": plan}
+    return {"round": {}, "data_digest": None} | record | changes
 
 
 def missing_data_record(images: int) -> dict[str, Any]:

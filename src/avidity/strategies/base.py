@@ -66,6 +66,5 @@ class Strategy:
 
     def search(self, engine: Engine) -> SearchResult:
         list(engine.run_on_demand(self.propose))
-        return SearchResult(
-            without_failures([trial for trial in self.history.this_round if trial.role in ("member", "refit")])
-        )
+        members = [trial for trial in self.history.this_round if trial.role in ("member", "refit")]
+        return SearchResult(without_failures(members))

@@ -125,9 +125,8 @@ class Evaluator(ABC):
         """Return the next population, best first. A tie goes to fewer parameters, and then to the older."""
         best: dict[Hashable, Individual] = {}
         for member in sorted(pool, key=lambda member: (-member.score, member.parameters, member.id)):
-            best.setdefault(
-                self.space.express(member.genome) if self.settings.distinct_survivors else member.id, member
-            )
+            key = self.space.express(member.genome) if self.settings.distinct_survivors else member.id
+            best.setdefault(key, member)
         return list(best.values())[: self.settings.population]
 
     def _evaluate(self, birth: Birth, children: Iterable[Child]) -> list[Individual]:

@@ -73,9 +73,8 @@ def train_members(problem: Problem, engine: Engine, proposals: Sequence[Proposal
             at_once = budget.speed_up(problem.costs.workers)
             allowance = budget.allow(left / max(math.ceil(count / at_once) - index // at_once, 1))
             if math.isinf(left):
-                allowance = Allowance(
-                    epochs * steps_per_epoch(len(proposal.split.training), proposal.recipe.batch_size)
-                )
+                epoch = steps_per_epoch(len(proposal.split.training), proposal.recipe.batch_size)
+                allowance = Allowance(steps=epochs * epoch)
             unpromised -= budget.price(steps=allowance.steps)
             yield replace(proposal, allowance=allowance)
 

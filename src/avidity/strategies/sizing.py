@@ -61,11 +61,8 @@ def largest_worthwhile(
     """
     costs, budget = problem.costs, problem.budget
     allowed = takewhile(lambda option: problem.limits.allow(option.architecture), options[1:])
-    usable = [
-        o
-        for o in allowed
-        if costs.can_hold_images(o.architecture.input) and costs.has_room_for(o.architecture, o.batch_size)
-    ]
+    usable = [option for option in allowed if costs.can_hold_images(option.architecture.input)]
+    usable = [option for option in usable if costs.has_room_for(option.architecture, option.batch_size)]
 
     def measure(option: SizeOption[Option]) -> float:
         return costs.step_price(option.architecture, Recipe(option.batch_size, augmentation), in_store=in_store)

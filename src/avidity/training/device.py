@@ -108,9 +108,8 @@ def _flag(scope: object, name: str, value: object) -> Iterator[None]:
 
 def is_out_of_memory(error: Exception) -> bool:
     # Only CUDA has an error class for it.
-    return isinstance(error, MemoryError) or any(
-        text in str(error) for text in ("out of memory", "can't allocate memory")
-    )
+    messages = "out of memory", "can't allocate memory"
+    return isinstance(error, MemoryError) or any(message in str(error) for message in messages)
 
 
 def choose_hardware(device_name: str, precision: str) -> Hardware:

@@ -82,11 +82,8 @@ def steps_per_epoch(images: int, batch_size: int) -> int:
 
 def _snapshot(taken: int, done: float, step: TrainingStep, batches: Batches, hardware: Hardware) -> Snapshot:
     place = {"progress": torch.tensor([taken, done], dtype=torch.double), "queue": batches.queue}
-    return (
-        place
-        | {f"random {hardware.device.type}": hardware.random_state()}
-        | nest(network=step.network.state_dict(), optimiser=step.optimiser.state)
-    )
+    place[f"random {hardware.device.type}"] = hardware.random_state()
+    return place | nest(network=step.network.state_dict(), optimiser=step.optimiser.state)
 
 
 def _restore(

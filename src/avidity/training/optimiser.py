@@ -119,7 +119,7 @@ def _update(rule: Callable[[Gradients, Matrices, Tensor], None], gradients: Grad
     matrices = [_as_matrix(weight) for weight, _ in gradients]
     rule(gradients, (matrices, [_as_matrix(gradient) for _, gradient in gradients]), rate_factor)
     for (weight, _), matrix in zip(gradients, matrices, strict=True):
-        # In other layouts, such as MPS's, the matrix is a copy. Its columns keep their order, so checkpoints stay valid.
+        # In other layouts, such as MPS's, the matrix is a copy. Its columns keep their order, for checkpoints.
         if matrix.data_ptr() != weight.data_ptr():
             weight.copy_(matrix.view(weight.movedim(1, -1).shape).movedim(-1, 1))
 

@@ -61,9 +61,8 @@ class ChainGenome(Genome):
     def is_valid(self) -> bool:
         groups = [(self.frame, FRAME), (self.recipe, RECIPE), *((layer.genes, LAYER) for layer in self.layers)]
         has_layers = 0 < len({layer.key for layer in self.layers}) == len(self.layers)
-        return has_layers and all(
-            genes and genes.keys() <= names.keys() and in_range(genes.values()) for genes, names in groups
-        )
+        are_known = all(genes and genes.keys() <= choices.keys() for genes, choices in groups)
+        return has_layers and are_known and all(in_range(genes.values()) for genes, _ in groups)
 
 
 @dataclass(frozen=True)

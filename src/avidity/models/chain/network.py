@@ -53,9 +53,8 @@ class ChainNetwork(Network):
 
     def initialise_from(self, inputs: Tensor, rows: Tensor) -> None:
         geometry = self.architecture.input
-        self.stem.fit(
-            geometry.draw(inputs, rows[:: 1 + len(rows) * geometry.height * geometry.width // _WHITENING_PIXELS])
-        )
+        pixels = len(rows) * geometry.height * geometry.width
+        self.stem.fit(geometry.draw(inputs, rows[:: 1 + pixels // _WHITENING_PIXELS]))
 
     def forward(self, images: Tensor) -> Tensor:
         if (rotations := self.architecture.poses) == 1:

@@ -17,16 +17,14 @@ Logits = Callable[[Tensor], Tensor]
 def with_one_rotation_each(logits_of: Logits, images: Tensor, rotations: int) -> Tensor:
     """Return logits for training. Each image's begin with its own rotation's, so its label holds as it is."""
     logits = logits_of(_rotated(images.tensor_split(rotations))).unflatten(1, (rotations, -1))
-    return torch.cat([part.roll(-rotation, 1) for rotation, part in enumerate(logits.tensor_split(rotations))]).flatten(
-        1
-    )
+    parts = logits.tensor_split(rotations)
+    return torch.cat([part.roll(-rotation, 1) for rotation, part in enumerate(parts)]).flatten(1)
 
 
 def with_every_rotation(logits_of: Logits, images: Tensor, rotations: int) -> Tensor:
     """Return logits for prediction: the mean over rotations of that rotation's outputs for the rotated image."""
-    logits = (
-        logits_of(_rotated([images] * rotations)).float().unflatten(1, (rotations, -1)).unflatten(0, (rotations, -1))
-    )
+    logits = logits_of(_rotated([images] * rotations)).float()
+    logits = logits.unflatten(1, (rotations, -1)).unflatten(0, (rotations, -1))
     return torch.stack([logits[rotation, :, rotation] for rotation in range(rotations)]).mean(0)
 
 

@@ -37,12 +37,9 @@ class GraphNetwork(Network):
         measured = _node_shapes(architecture)
         last = measured[-1].output
         self.stem = nn.Conv2d(architecture.input.channels, architecture.stem_width, 1)
-        self.nodes = nn.ModuleDict(
-            {
-                _name(index, node): _operation(node, shapes_of_node.input)
-                for index, (node, shapes_of_node) in enumerate(zip(architecture.nodes, measured, strict=True))
-            }
-        )
+        self.nodes = nn.ModuleDict()
+        for index, (node, shapes) in enumerate(zip(architecture.nodes, measured, strict=True)):
+            self.nodes[_name(index, node)] = _operation(node, shapes.input)
         self._last_size = last.height, last.width
         features = 2 * last.channels
         self.head = nn.Sequential(nn.BatchNorm1d(features), nn.Dropout(_DROPOUT))

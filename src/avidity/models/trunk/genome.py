@@ -13,7 +13,7 @@ HEAD: Choices = {
     "shrinkage": (0.01, 0.03, 0.1, 0.3, 0.6, 1.2, 2.5, 5.0),
     "tuned": (0.0, 1 / 3, 2 / 3, 1.0),
 }
-"""Whether the head reads each tap, how it is regularised, and the share of the trunk, from its end, that trains."""
+"""Whether the head reads each tap, how it is regularised, and the share of the backbone that trains."""
 
 
 @dataclass(frozen=True)

@@ -29,9 +29,8 @@ class Breeder:
     def child_of(self, parent: Trial, rho: float, rng: Random) -> tuple[Origin, ChainGenome]:
         """Return a mutated clone or, now and then, a copy with one more layer."""
         genome, rate = genome_of(parent), Tuning.strongest_mutation * mutation_rate(parent.score, rho)
-        untried = partial(
-            self._untried, otherwise=genome, rng=rng, least_work=Tuning.least_work_of_parent * self._work(genome)
-        )
+        least_work = Tuning.least_work_of_parent * self._work(genome)
+        untried = partial(self._untried, otherwise=genome, rng=rng, least_work=least_work)
         if (chance := rng.random()) < Tuning.child_kinds[0]:
             return "growth", untried(lambda: grow(genome, rng))
         if chance < sum(Tuning.child_kinds):
@@ -48,9 +47,8 @@ class Breeder:
 
     def is_affordable(self, genome: ChainGenome) -> bool:
         architecture, (least, most) = decode(genome, self._task).architecture, Tuning.work_range
-        fits = least <= architecture.cost().work / self._plan.work <= most and self._problem.costs.can_hold_images(
-            architecture.input
-        )
+        is_similar = least <= architecture.cost().work / self._plan.work <= most
+        fits = is_similar and self._problem.costs.can_hold_images(architecture.input)
         return fits and self._problem.limits.allow(architecture)
 
     def _work(self, genome: ChainGenome) -> int:
@@ -62,11 +60,8 @@ class Breeder:
         tried = {decode(trial.genome, self._task) for trial in self._history if isinstance(trial.genome, ChainGenome)}
 
         def is_acceptable(genome: ChainGenome) -> bool:
-            return (
-                decode(genome, self._task) not in tried
-                and self._work(genome) >= least_work
-                and self.is_affordable(genome)
-            )
+            is_new = decode(genome, self._task) not in tried
+            return is_new and self._work(genome) >= least_work and self.is_affordable(genome)
 
         return first_acceptable(lambda: self.adapted(draw(), rng), is_acceptable, _DRAWS) or otherwise
 

@@ -21,11 +21,8 @@ class Evidence:
 
     def from_scratch(self) -> list[Trial]:
         """Return every round's networks from scratch that have held-out predictions."""
-        return [
-            trial
-            for trial in self._history
-            if trial.genome.kind == "chain" and not trial.failure and trial.scored_images
-        ]
+        scored = (trial for trial in self._history if not trial.failure and trial.scored_images)
+        return [trial for trial in scored if trial.genome.kind == "chain"]
 
     def ranked(self, incumbent: Trial, challengers: Sequence[Trial]) -> list[Trial]:
         """Return the trials, best first. All must have held out the same images, and have trained equally long."""
@@ -49,9 +46,8 @@ class Evidence:
     def _find_harms(self, trial_id: int) -> Harms:
         by_view, by_distortion = self._history.held_out_variants(trial := self._history[trial_id])
         # A network that trained on a flip has learned to ignore it, whether or not the flip keeps the label.
-        by_view = {
-            key: value for key, value in by_view.items() if key not in VIEWS[trial.recipe.augmentation.symmetry][1:]
-        }
+        trained_flips = VIEWS[trial.recipe.augmentation.symmetry][1:]
+        by_view = {key: value for key, value in by_view.items() if key not in trained_flips}
         harms: dict[str, Harm] = {}
         for variants in (variants for variants in (by_distortion, by_view) if len(variants) > 2):
             rows = variants.pop("rows")

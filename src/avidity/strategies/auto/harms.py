@@ -82,10 +82,6 @@ def allowed_symmetry(evidence: Sequence[Harms], settings: AugmentationSettings) 
 
 def known_flips(settings: AugmentationSettings) -> dict[View, bool]:
     """Return whether each view keeps the label, for those views that the user's settings decide."""
-    said: dict[View, bool | None] = {
-        "plain": True,
-        "mirrored": settings.turn or settings.mirror,
-        "upended": settings.turn or settings.upend,
-        "transposed": settings.turn,
-    }
+    said: dict[View, bool | None] = {"plain": True, "transposed": settings.turn}
+    said |= {"mirrored": settings.turn or settings.mirror, "upended": settings.turn or settings.upend}
     return {view: keeps_label for view, keeps_label in said.items() if keeps_label is not None}

@@ -70,24 +70,14 @@ class Plan:
 
 def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> Plan:
     """Genomes that are `given` take the place of the founder, and of the backbones to choose from."""
-    data, task, budget, limits, workers = (
-        problem.data,
-        problem.data.task,
-        problem.budget,
-        problem.limits,
-        problem.costs.workers,
-    )
-    starts, search, rng = (
-        [genome for genome in given if isinstance(genome, ChainGenome)],
-        settings.search,
-        Random(settings.seed),
-    )
+    data, task, budget, limits = problem.data, problem.data.task, problem.budget, problem.limits
+    search, workers, rng = settings.search, problem.costs.workers, Random(settings.seed)
+    starts = [genome for genome in given if isinstance(genome, ChainGenome)]
     backbones, images = _backbones(problem, settings, given), len(data.split(0).training)
     if settings.augmentation.turn and not task.image.is_square:
         raise AvidityError("augmentation.turn needs square images, and these are not. Use mirror and upend instead.")
-    size, price = _choose_size(
-        problem, starts[:1] or [founder(size, task, rng) for size in Tuning.sizes], settings.training, bool(starts)
-    )
+    options = starts[:1] or [founder(size, task, rng) for size in Tuning.sizes]
+    size, price = _choose_size(problem, options, settings.training, are_given=bool(starts))
     is_alone = settings.ensemble.max_members == 1 or not limits.allow(size.architecture, copies=2)
     may_tile = task.tiles is not None and not starts
     tile_price = budget.price(seconds=data.store.seconds_to_read_mosaics) if may_tile else 0.0
@@ -106,9 +96,8 @@ def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> 
     lifetime = epochs / cycles * (2 if search.inherit and cycles > 1 else 1)
     recipes = [{}] if starts else founding_recipes(epochs, total / price, lifetime, images)
     rate = float(np.interp(epochs / cycles, *Tuning.rate_by_epochs)) * muon_rate_for(images)
-    founders = [
-        with_recipe(genome, rng, symmetry="none", **recipe) for genome in starts or [size.value] for recipe in recipes
-    ]
+    genomes = starts or [size.value]
+    founders = [with_recipe(genome, rng, symmetry="none", **recipe) for genome in genomes for recipe in recipes]
     first = decode(founders[0], task).architecture
     may_rotate = settings.augmentation.poses is not False and size.batch_size >= first.poses
     if len(recipes) > 1 and not (may_rotate and limits.allow(first, VIEWS["mirror"])):

@@ -10,22 +10,18 @@ from functools import cached_property
 from itertools import count
 from random import Random
 
-from avidity.budget import Allowance
 from avidity.engine import Engine, Proposal, SearchState, Trial
 from avidity.ensemble.delivery import seconds_to_close, without_failures
-from avidity.models.chain.architecture import Chain
 from avidity.models.chain.genome import decode
-from avidity.strategies.auto.breeding import Breeder, genome_of
-from avidity.strategies.auto.harms import open_distortions
+from avidity.strategies.auto.breeding import genome_of
 from avidity.strategies.auto.lineage import Lineage, lineages_of
 from avidity.strategies.auto.plan import Plan, make_plan
-from avidity.strategies.auto.succession import Succession, Successor
+from avidity.strategies.auto.succession import Succession
 from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.base import SearchResult, Strategy
 from avidity.strategies.clonal import mean_score
 from avidity.strategies.pretrained.stage import PretrainedStage
 from avidity.strategies.pretrained.tuning import PretrainedTuning
-from avidity.task import VIEWS
 
 
 class Auto(Strategy):
@@ -34,10 +30,7 @@ class Auto(Strategy):
 
     @cached_property
     def _succession(self) -> Succession:
-        breeder = Breeder(self.problem, self.plan, self.history, self.settings.augmentation)
-        return Succession(
-            self.problem, self.plan, self.history, breeder, self.settings.search, self.settings.ensemble.distil
-        )
+        return Succession(self.problem, self.plan, self.history, self.settings)
 
     def search(self, engine: Engine) -> SearchResult:
         plan, history = self.plan, self.history
@@ -54,21 +47,21 @@ class Auto(Strategy):
             # The refit has no held-out predictions of its own, so its ancestors and teachers would outweigh it.
             finalists = [trial for trial in finalists if trial.role == "refit" or trial.lineage is None]
         # A half-trained network must do only where the time or the memory ran out first.
-        finalists = (
-            finalists or without_failures([trial for trial in history.this_round if trial.lineage is not None])[-1:]
-        )
+        from_scratch = [trial for trial in history.this_round if trial.lineage is not None]
+        finalists = finalists or without_failures(from_scratch)[-1:]
         return SearchResult(finalists, self._survivors(), "budget") if plan.searches else SearchResult(finalists)
 
     def propose(self, running: Sequence[Proposal]) -> Proposal | None:
+        return self._announced(self._next(running))
+
+    def _next(self, running: Sequence[Proposal]) -> Proposal | None:
         plan, trials, lineages = self.plan, self.history.this_round, lineages_of(self.history)
         if sum(bool(trial.failure) for trial in trials[-Tuning.failures_to_give_up :]) == Tuning.failures_to_give_up:
             return None
         busy, left = {proposal.lineage for proposal in running}, self._left(running)
         idle = [lineage for lineage in lineages if lineage.number not in busy]
-        if unfinished := next(
-            (lineage for lineage in idle if lineage.trained and lineage.trained[-1].role == "interim"), None
-        ):
-            return self._rest_of_schedule(unfinished, left) if left > 0 else None
+        if unfinished := [lineage for lineage in idle if lineage.trained and lineage.trained[-1].role == "interim"]:
+            return self._rest_of_schedule(unfinished[0], left) if left > 0 else None
         begun = busy.union(lineage.number for lineage in lineages if lineage.trained)
         unscored_folds = max(self.problem.data.folds_to_score - len(begun), 0)
         shortest = plan.cycle * Tuning.shortest_cycles[not begun - busy or unscored_folds > 0]
@@ -82,14 +75,13 @@ class Auto(Strategy):
             is_short = bool(idle) and not unscored_folds and cycles < min(2, plan.lineage_cycles)
             taken = busy.union(lineage.number for lineage in lineages)
             lineage = idle[-1] if is_short else Lineage(next(number for number in count() if number not in taken))
-        return self._probe(lineage) or self._next_cycle(
-            lineage, cycles, left, self.history.rng(f"order {len(running)}")
-        )
+        rng = self.history.rng(f"order {len(running)}")
+        return self._succession.probe(lineage) or self._next_cycle(lineage, cycles, left, rng)
 
     def _try_backbones(self, engine: Engine) -> None:
         # The backbones download while the probes train.
         stage = PretrainedStage(self.problem, engine, self.plan.trunks)
-        while probe := self._probe(Lineage.of(self.history, 0)):
+        while probe := self._announced(self._succession.probe(Lineage.of(self.history, 0))):
             list(engine.run([probe]))
         breeder = self._succession.breeder
         genome = breeder.adapted(self.plan.founders[0], Random(0), **PretrainedTuning.tuning_augmentation)
@@ -98,9 +90,8 @@ class Auto(Strategy):
 
     def _survivors(self) -> list[Trial]:
         """Return each lineage's best trials, those of the latest lineage first."""
-        return [
-            trial for lineage in reversed(lineages_of(self.history)) for trial in self._succession.survivors(lineage)
-        ]
+        lineages = reversed(lineages_of(self.history))
+        return [trial for lineage in lineages for trial in self._succession.survivors(lineage)]
 
     def _left(self, running: Sequence[Proposal]) -> float:
         """Return what a free worker can still spend."""
@@ -115,72 +106,35 @@ class Auto(Strategy):
         needed = math.ceil((self.problem.data.folds_to_score - lineage.number) / self.problem.costs.workers)
         return round((used + cycles) / max(1, needed, round((used + cycles) / self.plan.lineage_cycles))) - used
 
-    def _probe(self, lineage: Lineage) -> Proposal | None:
-        successor = self._succession.probe(lineage)
-        return self._proposal(lineage, successor, Allowance(steps=self.plan.probe_steps)) if successor else None
-
     def _next_cycle(self, lineage: Lineage, cycles: int, left: float, rng: Random) -> Proposal:
-        successor, plan = self._succession.next(lineage, self._cycles_for(lineage, cycles), rng), self.plan
-        amount, span = left * successor.cycles / cycles, (0.0, 1.0)
-        if successor.inherits and successor.parent and successor.parent.role != "probe" and amount < plan.cycle / 2:
+        proposal, plan = self._succession.next(lineage, self._cycles_for(lineage, cycles), rng), self.plan
+        amount, parent = left * proposal.cycles / cycles, proposal.parent
+        if proposal.inheritance != "none" and parent and parent.role != "probe" and amount < plan.cycle / 2:
             # So short a cycle could not recover from the full learning rate.
-            span = (1 - max(amount, 0) / plan.cycle, 1.0)
-        elif (
-            plan.ends_on_all_images
-            and not lineage.trained
-            and not any(t.may_be_member for t in self.history.this_round)
-        ):
-            successor, span = replace(successor, role="interim"), (0.0, 1 - Tuning.tail[0])
-            amount *= span[1]
-        return self._proposal(lineage, successor, self.problem.budget.allow(amount), span)
+            return self._scheduled(proposal, amount, (1 - max(amount, 0) / plan.cycle, 1.0))
+        has_member = any(trial.may_be_member for trial in self.history.this_round)
+        if plan.ends_on_all_images and not (lineage.trained or has_member):
+            scored_at = 1 - Tuning.tail[0]
+            return self._scheduled(replace(proposal, role="interim"), amount * scored_at, (0.0, scored_at))
+        return self._scheduled(proposal, amount, (0.0, 1.0))
 
     def _rest_of_schedule(self, lineage: Lineage, left: float) -> Proposal:
         """Propose that a lone network, which has now been scored, finishes its schedule on all images."""
         parent, amount = lineage.trained[-1], left if left < self.plan.cycle / 2 else Tuning.tail[0] * self.plan.cycle
-        successor = Successor("final", genome_of(parent), parent, parent.generation + 1, inherits=True, role="refit")
-        return self._proposal(lineage, successor, self.problem.budget.allow(amount), (parent.recipe.span[1], 1.0))
+        refit = self._succession.proposal(lineage, "final", genome_of(parent), parent, parent.generation + 1, "refit")
+        return self._scheduled(refit, amount, (parent.recipe.span[1], 1.0))
 
-    def _proposal(
-        self, lineage: Lineage, successor: Successor, allowance: Allowance, span: tuple[float, float] = (0, 1)
-    ) -> Proposal:
-        data, role = self.problem.data, successor.role
-        design = decode(successor.genome, data.task)
-        split = data.split(
-            None if role == "refit" else lineage.fold(data), Tuning.most_scored if role == "probe" else None
-        )
-        views = trained_views = VIEWS[design.augmentation.symmetry]
-        if design.architecture.poses > 1:
-            # It learns to tell rotations apart, so its predictions for the other flips would say nothing of them.
-            views = trained_views if len(trained_views) > 1 else VIEWS["mirror"]
-        elif len(split.scoring) <= Tuning.most_scored:
-            views = VIEWS[design.architecture.input.largest_symmetry]
-        if role != "probe" and not self.problem.limits.allow(design.architecture, trained_views):
-            views = ("plain",)
-        # A probe may have learned too little to show a distortion's harm, so the first founder tries them too.
-        is_test = role == "probe" or (not lineage.number and not lineage.trained and self.plan.cycles > 1)
-        distortions = [
-            kind for kind in open_distortions(self.settings.augmentation) if getattr(design.augmentation, kind)
-        ]
-        self.problem.observer.phase(_describe(successor, design.architecture))
-        return Proposal(
-            *(successor.genome, design.architecture, replace(self.plan.recipe(design), span=span), split, allowance),
-            *(role, successor.origin, successor.generation, successor.parent),
-            inheritance="overlap" if successor.inherits else "none",
-            smooth_score=True,
-            views=views,
-            distortions=tuple(distortions) if is_test and len(split.scoring) else (),
-            teachers=successor.teachers,
-            lineage=lineage.number,
-            cycles=successor.cycles,
-        )
+    def _scheduled(self, proposal: Proposal, amount: float, span: tuple[float, float]) -> Proposal:
+        """Give the proposal that amount of the budget, for that span of the learning-rate schedule."""
+        recipe = replace(proposal.recipe, span=span)
+        return replace(proposal, allowance=self.problem.budget.allow(amount), recipe=recipe)
 
-
-def _describe(successor: Successor, architecture: Chain) -> str:
-    if successor.role == "probe":
-        return (
-            "Trying tiles at the images' own scale"
-            if architecture.input.tiles
-            else "Trying which flips and distortions keep the label"
-        )
-    network = "a mutated network" if successor.origin in ("clone", "growth") else "a network"
-    return f"Training {network} " + ("on all images" if successor.role == "refit" else "with one fold held out")
+    def _announced(self, proposal: Proposal | None) -> Proposal | None:
+        if proposal and proposal.role == "probe":
+            tiles = "Trying tiles at the images' own scale" * bool(proposal.architecture.input.tiles)
+            self.problem.observer.phase(tiles or "Trying which flips and distortions keep the label")
+        elif proposal:
+            network = "a mutated network" if proposal.origin in ("clone", "growth") else "a network"
+            images = "on all images" if proposal.role == "refit" else "with one fold held out"
+            self.problem.observer.phase(f"Training {network} {images}")
+        return proposal

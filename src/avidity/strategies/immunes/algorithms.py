@@ -76,9 +76,5 @@ def tournament_generation(evaluator: Evaluator, pop: list[Individual]) -> tuple[
     return evaluator.select(pop), []
 
 
-ALGORITHMS: dict[str, Callable[[Evaluator, Sequence[Any]], list[Individual]]]
-ALGORITHMS = {
-    "immunes": immunes_search,
-    "random": random_search,
-    "ga": partial(immunes_search, generation=tournament_generation),
-}
+genetic_search = partial(immunes_search, generation=tournament_generation)
+ALGORITHMS: dict[str, Callable[..., Any]] = {"immunes": immunes_search, "random": random_search, "ga": genetic_search}

@@ -7,7 +7,7 @@ from random import Random
 from typing import Any
 
 from avidity.budget import Allowance
-from avidity.engine import Engine, Origin, Proposal, SearchState, Trial
+from avidity.engine import Engine, Origin, Proposal, Role, SearchState, Trial
 from avidity.models import cost_of
 from avidity.models.graph.genome import Graph, GraphGenome, add_nodes, decode_graph, mutate_graph
 from avidity.strategies.base import Problem
@@ -90,10 +90,9 @@ class PartialTraining(Evaluator):
         data, is_final = self._problem.data, origin == "final"
         recipe = self._recipe(graph := decode_graph(genome, data.task), final=is_final)
         split = final_split(data, self.settings.hold_out) if is_final else self._split
-        return Proposal(
-            *(genome, graph, recipe, split, None, "member" if is_final else "search", origin, self.generation, parent),
-            inheritance="overlap" if self.settings.partial_inheritance else "whole layers",
-        )
+        role: Role = "member" if is_final else "search"
+        proposal = Proposal(genome, graph, recipe, split, None, role, origin, self.generation, parent)
+        return proposal if self.settings.partial_inheritance else replace(proposal, inheritance="whole layers")
 
     @property
     def _next_id(self) -> int:

@@ -52,10 +52,8 @@ def make_plan(problem: Problem, settings: Settings, starts: Sequence[GraphGenome
 
 def _unscaled(data: TrainingSet, settings: Settings, starts: tuple[GraphGenome, ...]) -> Plan:
     asked, native = settings.immunes, math.ceil(data.task.image.resolution)
-    operations, searches = (
-        OPERATIONS[asked.space] + asked.extra_operations,
-        not starts or settings.search.keep_searching,
-    )
+    operations = OPERATIONS[asked.space] + asked.extra_operations
+    searches = not starts or settings.search.keep_searching
     if starts and searches and starts[0].operations != operations:
         raise AvidityError(
             f"These genomes are made of {', '.join(starts[0].operations)}, and cannot be searched on with other "
@@ -83,17 +81,11 @@ def _scaled(plan: Plan, problem: Problem, settings: Settings, share: float) -> P
     asked, images, budget = plan.settings, len(problem.data.labels), problem.budget
     widths = [width for width in Tuning.stem_widths if width < plan.template.stem_width] + [plan.template.stem_width]
     resolution = min(plan.template.resolution, Tuning.resolution)
-    templates = (
-        [plan.template]
-        if plan.starts
-        else [replace(plan.template, stem_width=w, resolution=resolution) for w in widths]
-    )
+    templates = [replace(plan.template, stem_width=width, resolution=resolution) for width in widths]
+    templates = [plan.template] if plan.starts else templates
     size, price = largest_worthwhile(problem, _size_options(problem, plan, templates), Augmentation())
-    used, total, workers = (
-        _with_sizes(asked, size.value),
-        max(budget.left(), price),
-        budget.speed_up(problem.costs.workers),
-    )
+    used, total = _with_sizes(asked, size.value), max(budget.left(), price)
+    workers = budget.speed_up(problem.costs.workers)
     epochs = (1 - share) * workers * total / price * Tuning.trial_batch / images
     members = min(asked.final.members, settings.ensemble.max_members)
     if share:
@@ -102,9 +94,8 @@ def _scaled(plan: Plan, problem: Problem, settings: Settings, share: float) -> P
         affordable = workers * max(round(epochs / workers / Tuning.member_epochs), 1) if share < 1 else members
         members = min(members, affordable, used.population)
     used, epochs = used.changed(final=used.final.changed(members=members)), epochs / members
-    batch = settings.training.batch_size or final_batch_size(
-        budget, used.recipe, used.partial.batch_size, epochs, images
-    )
+    batch = final_batch_size(budget, used.recipe, used.partial.batch_size, epochs, images)
+    batch = settings.training.batch_size or batch
     scaled = changes_between(asked, used) | {"final.epochs": (asked.final.epochs, round(epochs, 1))}
     max_work = Tuning.work_range * size.work
     return Plan(used, plan.starts, size.value, max_work, share * total, batch, epochs, plan.muon_rate, scaled)
@@ -119,14 +110,12 @@ def _size_options(problem: Problem, plan: Plan, templates: Sequence[GraphGenome]
 
     if not plan.starts and problem.limits.exist:
         founders = random_graphs(templates[0], plan.settings.initial_layers, 20)
-        problem.limits.require(
-            min(founders, key=lambda graph: cost_of(graph).parameters), "A small network of this space"
-        )
+        smallest = min(founders, key=lambda graph: cost_of(graph).parameters)
+        problem.limits.require(smallest, "A small network of this space")
     options, halfway = [], plan.settings.initial_layers + Tuning.typical_search[0] // 2 + 1
     for template in templates:
-        graph = typical(
-            [decode_graph(start, problem.data.task) for start in plan.starts] or random_graphs(template, halfway, 7)
-        )
+        given = [decode_graph(start, problem.data.task) for start in plan.starts]
+        graph = typical(given or random_graphs(template, halfway, 7))
         # Even the most expensive network that is allowed must be able to train amply.
         needed = Tuning.width_caution * images_needed(Tuning.work_range * cost_of(graph).work)
         options.append(SizeOption(template, graph, Tuning.trial_batch, needed))

@@ -24,11 +24,8 @@ class Immunes(Strategy):
 
     def search(self, engine: Engine) -> SearchResult:
         plan, final, observer, name = self.plan, self.plan.settings.final, self.problem.observer, self.settings.strategy
-        end = (
-            "the paper's stopping rule"
-            if plan.settings.stop_on_plateau and name != "random"
-            else "immunes.max_evaluations"
-        )
+        stops_early = plan.settings.stop_on_plateau and name != "random"
+        end = "the paper's stopping rule" if stops_early else "immunes.max_evaluations"
         announce(observer, "immunes", plan.scaled, plan.estimated_seconds, end if plan.search else "its last epoch")
         evaluator, survivors, stopped_by = PartialTraining(self.problem, plan, engine), list[Trial](), None
         if plan.search:
@@ -37,9 +34,8 @@ class Immunes(Strategy):
                 raise AvidityError(
                     "No network of this space fits the budget. Give more time, or lower immunes.stem_width."
                 )
-            stopped_by = (
-                "budget" if evaluator.is_out_of_budget() else "evaluations" if evaluator.is_spent() else "plateau"
-            )
+            stopped_by = "evaluations" if evaluator.is_spent() else "plateau"
+            stopped_by = "budget" if evaluator.is_out_of_budget() else stopped_by
         if self.settings.search.final_training:
             proposals = [evaluator.proposal(parent.genome, "final", parent) for parent in survivors]
             proposals = proposals or [evaluator.proposal(genome, "final", None) for genome in plan.starts]

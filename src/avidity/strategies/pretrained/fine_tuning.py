@@ -19,11 +19,8 @@ def fine_tuning(
 ) -> Proposal | None:
     """Return None unless the amount can train at least a third of the backbone for a few epochs."""
     split, features, genome = problem.data.split(0), search.features, cast(TrunkGenome, frozen.genome)
-    (fewest, ample, most), (fixed_cost, cost_of_tuning), (batch_size, *rates) = (
-        Tuning.tuning_epochs,
-        Tuning.tuning_cost,
-        Tuning.tuning_recipe,
-    )
+    (fewest, ample, most), (fixed_cost, cost_of_tuning) = Tuning.tuning_epochs, Tuning.tuning_cost
+    batch_size, *rates = Tuning.tuning_recipe
     forward_passes = features.price * problem.costs.workers * len(split.training)
     epoch_prices = {tuned: forward_passes * (fixed_cost + cost_of_tuning * tuned) for tuned in HEAD["tuned"][1:]}
     if not (possible := [tuned for tuned, price in epoch_prices.items() if price * fewest <= amount]):

@@ -5,6 +5,7 @@ What the history already has is not done again, so the stage can be resumed.
 
 import math
 from collections.abc import Sequence
+from functools import partial
 from typing import cast
 
 import numpy as np
@@ -45,9 +46,7 @@ class PretrainedStage:
             self._problem.observer.note("Networks from scratch do better here than pretrained ones, and get the time.")
             return
         for_scratch = self._left() * (1 - share)
-        promising = [
-            (probe, sizes) for probe, sizes in tried if self._odds_of_error(probe) <= Tuning.nearly_as_good * best
-        ]
+        promising = [pair for pair in tried if self._odds_of_error(pair[0]) <= Tuning.nearly_as_good * best]
         # A lone leader shows that the images suit it, and then nothing gains more than its larger sizes do.
         portion = (1.0 if len(promising) == 1 else Tuning.contested_share) * (1 - 2 * Tuning.heads_share)
         for probe, sizes in promising:
@@ -55,9 +54,8 @@ class PretrainedStage:
         members = [self._history[number] for number in self._searches if not self._history[number].failure]
         for member in sorted(members, key=lambda member: -member.score):
             amount = (self._left() - for_scratch) * Tuning.tuning_share
-            if proposal := fine_tuning(
-                self._problem, member, self._searches[member.id], amount, augmentation, self._history.rng("")
-            ):
+            search, rng = self._searches[member.id], self._history.rng("")
+            if proposal := fine_tuning(self._problem, member, search, amount, augmentation, rng):
                 list(self._engine.run([proposal]))
                 return
 
@@ -123,8 +121,8 @@ class PretrainedStage:
         """Return the best head, recorded with that origin, or None if the features are of no held-out image."""
         if not (self._data.folds[features.rows] >= 0).any():
             return None
-        search = HeadSearch(self._problem, self._engine, features)
-        search.evolve(most, seconds, start)
+        search = HeadSearch(self._problem, self._engine, features, most, seconds)
+        search.evolve(start)
         if (best := search.record_best(origin)).role == "member":
             self._searches[best.id] = search
         return best
@@ -137,13 +135,10 @@ class PretrainedStage:
 
     def _left(self) -> float:
         images = min(len(self._data.labels), Tuning.images[1])
-        return self._budget.left() - self._budget.price(
-            seconds=lambda: seconds_to_close(self._history, self._data, 0, images)
-        )
+        closing = partial(seconds_to_close, self._history, self._data, 0, images)
+        return self._budget.left() - self._budget.price(seconds=closing)
 
 
 def _find(trials: Sequence[Trial], size: BackboneSize, role: Role) -> Trial | None:
     found = ((trial, trial.genome) for trial in trials if trial.role == role and isinstance(trial.genome, TrunkGenome))
-    return next(
-        (trial for trial, genome in found if (genome.backbone, genome.side) == (size.backbone, size.side)), None
-    )
+    return next((trial for trial, own in found if (own.backbone, own.side) == (size.backbone, size.side)), None)

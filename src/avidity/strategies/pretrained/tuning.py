@@ -46,7 +46,5 @@ class PretrainedTuning:
     """An image costs the first number of forward passes, plus the second times the share of layers that train."""
     tuning_recipe = 32, 2e-4, 4e-5
     """The batch size, and Adam's learning rate for a convolutional backbone and for a transformer."""
-    tuning_augmentation: ClassVar = {"shift": 0.08, "zoom": 0.2} | dict.fromkeys(
-        ("rotation", "warp", "colour", "mixing"), 0.0
-    )
+    tuning_augmentation: ClassVar = {"shift": 0.08, "zoom": 0.2, "rotation": 0, "warp": 0, "colour": 0, "mixing": 0}
     """It is gentle, since fine-tuning is over in a few epochs."""

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from functools import partial
 from random import Random
 
 from avidity.data.training_set import TrainingSet
@@ -81,12 +82,10 @@ def _scaled(plan: Plan, samples: Sequence[Cells], problem: Problem, settings: Se
     data, budget, asked = problem.data, problem.budget, plan.settings
     batch, images = min(asked.batch_size, Tuning.search_batch), len(data.labels)
     frames = [plan.frame] if plan.starts else _frames(plan.frame, may_stride=settings.si_enas.stem_stride is None)
-    while (
-        not (plan.starts or problem.limits.allow(_typical(samples, frames[0], data.task)))
-        and frames[0].width >= 2 * _NARROWEST
-    ):
+    stack_of = partial(_typical, samples, task=data.task)
+    while not plan.starts and frames[0].width >= 2 * _NARROWEST and not problem.limits.allow(stack_of(frames[0])):
         frames = [replace(frames[0], width=frames[0].width // 2)]
-    stacks = {frame: _typical(samples, frame, data.task) for frame in frames}
+    stacks = {frame: stack_of(frame) for frame in frames}
     if not problem.costs.has_room_for(stacks[frames[0]], batch):
         raise AvidityError(TOO_LARGE)
     problem.limits.require(stacks[frames[0]], "A typical network of the narrowest width")
@@ -107,9 +106,8 @@ def _scaled(plan: Plan, samples: Sequence[Cells], problem: Problem, settings: Se
         members = members if plan.starts and not share else min(members, affordable)
         epochs /= members
     used = used.changed(final=used.final.changed(members=members))
-    scaled = changes_between(asked, used) | (
-        {"final.epochs": (asked.final.epochs, round(epochs, 1))} if share < 1 else {}
-    )
+    scaled = changes_between(asked, used)
+    scaled |= {"final.epochs": (asked.final.epochs, round(epochs, 1))} if share < 1 else {}
     final_batch = final_batch_size(budget, used.recipe, used.batch_size, epochs, images)
     recipes = _recipes(used, settings.training, data, size.value, epochs, final_batch)
     return Plan(used, plan.starts, size.value, search, scoring, *recipes, scaled)
@@ -142,9 +140,8 @@ def _scale_search(settings: SiEnasSettings, data: TrainingSet, steps: float) -> 
     """Fit the search into that many steps: by shorter generations, then fewer, and then by a smaller population."""
     fewest_generations, smallest_population, fewest_scored = Tuning.smallest_search
     room = int((1 - Tuning.scoring_share) * steps / Tuning.steps_for_a_parent)
-    population = min(
-        max(room // min(fewest_generations, settings.generations), smallest_population), settings.population
-    )
+    fewest_generations = min(fewest_generations, settings.generations)
+    population = min(max(room // fewest_generations, smallest_population), settings.population)
     generations = min(max(room // population, 1), settings.generations)
     settings = settings.changed(population=population, generations=generations)
     affordable = Tuning.scoring_share * steps / generations / _scoring_steps(settings, 1)
@@ -189,6 +186,5 @@ def _recipes(
         drops=used.rate_drops,
         he_initialised_head=True,
     )
-    return search, replace(
-        search, batch_size=final_batch, sgd_rate=used.final.learning_rate, drops=used.final.rate_drops
-    )
+    final = replace(search, batch_size=final_batch, sgd_rate=used.final.learning_rate, drops=used.final.rate_drops)
+    return search, final

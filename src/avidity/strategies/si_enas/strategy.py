@@ -27,9 +27,8 @@ class SiEnas(Strategy):
     def search(self, engine: Engine) -> SearchResult:
         plan, used, observer = self.plan, self.plan.settings, self.problem.observer
         announce(observer, "si_enas", plan.scaled, plan.estimated_seconds, "its last epoch")
-        founders = initial_population(
-            plan.starts, used, self.history.rng("founders", self.history.round.first_candidate)
-        )
+        rng = self.history.rng("founders", self.history.round.first_candidate)
+        founders = initial_population(plan.starts, used, rng)
         best, survivors, stopped_by = self._best_allowed(plan.starts or founders), list[Trial](), None
         if plan.search:
             observer.phase("Searching")
@@ -53,8 +52,7 @@ class SiEnas(Strategy):
 
     def _final(self, cells: Cells, parent: Trial | None) -> Proposal:
         genome, data, used = self.plan.genome(cells), self.problem.data, self.plan.settings
-        proposal = Proposal(
-            genome, decode_cells(genome, data.task), self.plan.final_recipe, final_split(data, used.hold_out)
-        )
+        stack, split = decode_cells(genome, data.task), final_split(data, used.hold_out)
+        proposal = Proposal(genome, stack, self.plan.final_recipe, split)
         proposal = replace(proposal, parent=parent, generation=parent.generation + 1 if parent else 0)
         return proposal if used.final.inherit else replace(proposal, inheritance="none")

@@ -63,12 +63,8 @@ class Discriminants:
         """Return the tensors of a TransferNetwork's head, fitted to all images but those of one fold."""
         sums = self._total - self._sums[without] if without in self._sums else self._total
         weight, bias = _discriminant(sums.of(columns), shrinkage)
-        return {
-            "centre": self.centre[columns],
-            "spread": self.spread[columns],
-            "classifier.weight": weight * scale,
-            "classifier.bias": bias * scale + self._log_priors,
-        }
+        classifier = {"classifier.weight": weight * scale, "classifier.bias": bias * scale + self._log_priors}
+        return {"centre": self.centre[columns], "spread": self.spread[columns], **classifier}
 
     def _softened(self, logits: Tensor) -> tuple[Tensor, float]:
         scale = _LOGIT_SPREAD / max(float(logits.std(1).mean()), 1e-6)

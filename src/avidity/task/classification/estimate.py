@@ -15,6 +15,8 @@ _GAIN_BY_TRAINING = 0.2
 """The log-odds that an ensemble gains as the logarithm of its training grows by 1."""
 _GAIN_ERROR = 0.4
 """The relative standard error of that gain."""
+_UNSCORED_GAIN = 0.1
+"""The standard deviation, in log-odds, of what a delivered model gains over the networks that were scored for it."""
 _MOST_TRAINING = 4.0
 """The ratio of training up to which the gain was measured."""
 _LARGEST_SMALL_GROUP = 10
@@ -71,15 +73,15 @@ class Estimate:
     def with_more_training(self, ratio: float, share: float) -> "Estimate":
         """Raise the estimate where `share` of the ensemble had `ratio` times the scored networks' training."""
         gain = _GAIN_BY_TRAINING * self.kappa * share * math.log(min(max(ratio, 1), _MOST_TRAINING))
-        if self.at_chance or not gain or self.accuracy == 1:
+        if self.at_chance or self.accuracy == 1:
             return self
         from scipy.special import expit, logit  # Slow to import, and `predict` does not need it.
 
         centre = logit(self.accuracy)
         below, above = np.hypot(logit(self.interval) - centre, _Z * _GAIN_ERROR * gain)
-        accuracy, low, high, balanced = expit(
-            gain + np.array([centre, centre - below, centre + above, logit(self.balanced_accuracy)])
-        ).tolist()
+        # Finishing a schedule, or a fifth more images, gains much on some tasks and seldom loses.
+        ends = centre - below, centre + math.hypot(above, _Z * _UNSCORED_GAIN)
+        accuracy, low, high, balanced = expit(gain + np.array([centre, *ends, logit(self.balanced_accuracy)])).tolist()
         return replace(self, accuracy=accuracy, interval=(low, high), balanced_accuracy=balanced)
 
 
@@ -107,9 +109,8 @@ def shrunken(corrections: Numbers, proxy_is_right: Mask, groups: Indices) -> Num
 def _variance(values: Numbers, groups: Indices) -> float:
     """Return the variance of the values' mean, where whole groups are sampled."""
     sources = max(effective_groups(groups), 2)
-    return (
-        float(np.square(np.bincount(groups, values - values.mean())).sum()) / len(values) ** 2 * sources / (sources - 1)
-    )
+    by_group = np.bincount(groups, values - values.mean())
+    return float(np.square(by_group).sum()) / len(values) ** 2 * sources / (sources - 1)
 
 
 def _interval(accuracy: float, credit: Numbers, groups: Indices, inflation: float) -> tuple[float, float]:

@@ -24,11 +24,9 @@ class BackboneSize:
 BackboneSizes = tuple[BackboneSize, ...]
 """The sizes of one kind of backbone, from the one that is tried on a sample up to the strongest."""
 
-_TINY, _STRONG, _STRONGEST = (
-    "convnext_atto.d2_in1k",
-    "vit_small_patch14_dinov2.lvd142m",
-    "vit_base_patch14_dinov2.lvd142m",
-)
+_TINY = "convnext_atto.d2_in1k"
+_STRONG = "vit_small_patch14_dinov2.lvd142m"
+_STRONGEST = "vit_base_patch14_dinov2.lvd142m"
 _SIDES = (128, 160, 224)
 _PATIENT_SECONDS = 30
 
@@ -76,9 +74,8 @@ def sizes_of(backbone: str) -> BackboneSizes:
         raise AvidityError(f"--backbone {backbone}: there is no file {file}.")
     if not file and not (known and known.hf_hub_id):
         raise AvidityError(f"timm has no published weights for {name}. Give your own, as --backbone {name}=FILE.")
-    first = BackboneSize(
-        name, _SIDES[0], 1, known.hf_hub_id if known else None, str(Path(file).absolute()) if file else None
-    )
+    path = str(Path(file).absolute()) if file else None
+    first = BackboneSize(name, _SIDES[0], 1, known.hf_hub_id if known else None, path)
     if known and known.fixed_input_size and known.input_size[1] <= _SIDES[-1]:
         return (replace(first, side=known.input_size[1]),)
     sides = _SIDES[-1:] if known and known.fixed_input_size else _SIDES

@@ -40,9 +40,8 @@ class Features:
         self._data, pixels = trainer.data, trainer.data.store.format
         self.input, self.trunk = self._data.task.image.shrunk_to(size.side), _load(trainer, size, weights, seed=0)
         # timm leaves at random the weights that a file lacks, and says nothing.
-        if size.file and not all(
-            map(torch.equal, self.trunk.parameters(), _load(trainer, size, weights, 1).parameters())
-        ):
+        again = _load(trainer, size, weights, seed=1) if size.file else None
+        if again and not all(map(torch.equal, self.trunk.parameters(), again.parameters())):
             raise AvidityError(f"Cannot load {weights} as {size.backbone}: it lacks some of that model's weights.")
         if (pixels.canvas.bands, pixels.canvas.dtype) == (3, "uint8"):
             self.trunk.expect_photos(pixels.mean, pixels.std)
@@ -70,9 +69,8 @@ class Features:
         """Compute the features of as many more images as that amount of the budget pays for."""
         budget, before = self._budget, len(self.rows)
         deadline = budget.clock() + budget.seconds_in(amount)
-        end = int(
-            min(most_images, len(self._order), before + budget.price(steps=amount / self.price, seconds=math.inf))
-        )
+        paid_for = budget.price(steps=amount / self.price, seconds=math.inf)
+        end = int(min(most_images, len(self._order), before + paid_for))
         # The first call is slow, so a second one finds the speed.
         for images in () if self._found else (_IMAGES_TO_TIME, 2 * _IMAGES_TO_TIME):
             self._compute(min(images * self._executor.workers, end - len(self.rows)))
@@ -110,15 +108,11 @@ class BackboneLoader:
         if size in self._loaded:
             return self._loaded[size]
         try:
-            weights = (
-                Path(size.file) if size.file else self._download(size.repository).wait(self._note, seconds_to_wait)
-            )
+            weights = Path(size.file or self._download(size.repository).wait(self._note, seconds_to_wait))
             features = Features(self._workspace, self._problem.budget, size, weights)
         except DownloadError as error:
             if not self._is_offline:
-                self._note(
-                    f"Going on without {size.backbone}: {error}. 'avidity fetch' gets pretrained weights beforehand."
-                )
+                self._note(f"Going on without {size.backbone}: {error}. 'avidity fetch' gets weights beforehand.")
             self._is_offline = True
         except AvidityError as error:
             if size.file:

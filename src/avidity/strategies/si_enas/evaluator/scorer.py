@@ -41,7 +41,7 @@ class GenerationScorer:
         self._template, self._store_of, self.batches, self._executor = template, store_of, batches, executor
         self._target, self._labels = data.target, torch.from_numpy(data.labels)
         self._results: dict[Cells, list[Tensor]] = defaultdict(list)
-        """For each batch and image: its term of the score, whether it was right, and whether the outputs were finite."""
+        """For each batch and image: its term of the score, whether it was right, and whether it was finite."""
 
     def exact(self, individuals: Sequence[Cells]) -> dict[Cells, float]:
         return self._scores(individuals, 1.0)
@@ -87,13 +87,11 @@ class GenerationScorer:
             if (done := len(self._results[cells])) < count:
                 groups[self._store_of(cells), done].append(cells)
         for (store, done), group in groups.items():
-            for predictions, rows in zip(
-                self.predict(store, group, self.batches[done:count]), self.batches[done:], strict=False
-            ):
+            batches = self.batches[done:count]
+            for predictions, rows in zip(self.predict(store, group, batches), batches, strict=True):
                 terms, is_right = (of(predictions, self._labels[rows]) for of in (target.score_terms, target.is_right))
-                for cells, own in zip(
-                    group, torch.stack([terms, is_right, predictions.isfinite().all(2)], 1), strict=True
-                ):
+                stacked = torch.stack([terms, is_right, predictions.isfinite().all(2)], 1)
+                for cells, own in zip(group, stacked, strict=True):
                     self._results[cells].append(own)
         labels = self._labels[torch.cat(list(self.batches[:count]))].numpy()
         results = {cells: torch.cat(self._results[cells][:count], 1).numpy() for cells in individuals}

@@ -18,7 +18,7 @@ from avidity.engine.engine import Workspace
 from avidity.models import Network
 from avidity.models.cells.genome import CellGenome, Cells, decode_cells
 from avidity.models.registry import adapter_for
-from avidity.runs.folder import STORE
+from avidity.runs.folder import SEARCH_STATE, STORE
 from avidity.strategies.base import Problem
 from avidity.strategies.papers import search_split
 from avidity.strategies.si_enas.evaluator.scorer import GenerationScorer, validation_batches
@@ -61,12 +61,8 @@ class StoreEvaluator:
         self, engine: Engine, workspace: Workspace, plan: Plan, founders: Sequence[Cells], problem: Problem
     ) -> None:
         self._engine, self._workspace, self._plan, self._problem = engine, workspace, plan, problem
-        self._trainer, self._history, self._budget, self._settings = (
-            workspace.trainer,
-            engine.history,
-            problem.budget,
-            plan.settings,
-        )
+        self._trainer, self._history = workspace.trainer, engine.history
+        self._data, self._budget, self._settings = problem.data, problem.budget, plan.settings
         self.template, self._recipe = decode_cells(plan.genome(founders[0]), problem.data.task), plan.search_recipe
         self._split = search_split(problem.data, plan.settings.hold_out, plan.settings.validation_share)
         self._images, self._rows = self._trainer.images.at(self.template.input), self._trainer.epoch(self._split)
@@ -77,22 +73,25 @@ class StoreEvaluator:
         self.state, self.population = CellSearchState(0, ()), list(founders)
         with self._trainer.seeded(self._history.rng("store", self._next_id).getrandbits(32)):
             self.weights = self._make_weights()
-            self._restore() if workspace.run.has(STORE) else self._load_earlier_survivors()
+            if workspace.run.has(STORE):
+                self._restore()
+            elif any(trial.role == "member" for trial in self._history.this_round):
+                # The search is over, and its survivors are in the history.
+                self._continue_from(workspace.run.read_record(SEARCH_STATE, CellSearchState), -math.inf)
+            else:
+                self._load_earlier_survivors()
 
     def generations(self) -> Iterator[Random]:
-        while (generation := self.state.generation) < self._settings.generations and not (
-            generation and self._left <= self._stop_at
-        ):
+        for generation in range(self.state.generation, self._settings.generations):
+            if generation and self._left <= self._stop_at:
+                break
             # Other validation images come first each time, so that early dropping cannot overfit one part of them.
             first = generation % len(self._validation)
             batches = self._validation[first:] + self._validation[:first]
-            self.scorer = GenerationScorer(
-                self.template, self.weights.store_of, batches, self._problem.data, self._workspace.executor
-            )
-            self._workspace.unfinished = lambda: (
-                self._proposal(self.population[0], "survivor"),
-                self._network(self.population[0]),
-            )
+            executor = self._workspace.executor
+            self.scorer = GenerationScorer(self.template, self.weights.store_of, batches, self._data, executor)
+            best = self.population[0]
+            self._workspace.unfinished = self._proposal(best, "survivor"), partial(self._network, best)
             rng = self._history.rng(f"generation {generation}", self._next_id)
             with self._trainer.seeded(rng.getrandbits(32)):
                 yield rng
@@ -116,9 +115,8 @@ class StoreEvaluator:
         self.weights.store_of(individual).train(stack, images, labels, self._problem.data.target, rate_factor)
 
     def mating_fitness(self, parents: Sequence[Cells]) -> Fitness:
-        return self._within_limits(
-            (self.scorer.first_round if self._settings.drop_early else self.scorer.exact)(parents)
-        )
+        score = self.scorer.first_round if self._settings.drop_early else self.scorer.exact
+        return self._within_limits(score(parents))
 
     def hand_down_weights(self, parents: Fitness, offspring: Sequence[Child]) -> None:
         self.weights.hand_down(parents, offspring)
@@ -132,9 +130,8 @@ class StoreEvaluator:
         # A genome gets one line in the journal, with the fitness that it was born with.
         for cells, parent in [*((cells, None) for cells in self.population), *((c.cells, c.parent) for c in offspring)]:
             if cells not in trials:
-                proposal = self._proposal(
-                    cells, "offspring" if parent else "founder", trials[parent] if parent else None
-                )
+                origin: Origin = "offspring" if parent else "founder"
+                proposal = self._proposal(cells, origin, trials[parent] if parent else None)
                 accuracy, images = self.scorer.accuracy(cells)
                 results = {"score": fitness[cells], "accuracy": accuracy, "scored_images": images}
                 trials[cells] = self._engine.record(proposal, None, inherited=float(bool(parent)), **results)
@@ -155,12 +152,9 @@ class StoreEvaluator:
         for trial in self._history.this_round:
             if (trial.origin, trial.genome) == (proposal.origin, proposal.genome):
                 return trial
-        outcome = self._trainer.examine(
-            self._network(individual), self._split.scoring, ["plain"], self._recipe.batch_size
-        )
-        return self._engine.record(
-            replace(proposal, generation=self.state.generation - 1), replace(outcome, inherited=1.0)
-        )
+        proposal, network = replace(proposal, generation=self.state.generation - 1), self._network(individual)
+        outcome = self._trainer.examine(network, self._split.scoring, ["plain"], self._recipe.batch_size)
+        return self._engine.record(proposal, replace(outcome, inherited=1.0))
 
     def _proposal(self, individual: Cells, origin: Origin, parent: Trial | None = None) -> Proposal:
         genome, stack = self._plan.genome(individual), replace(self.template, cells=individual)
@@ -195,12 +189,16 @@ class StoreEvaluator:
 
     def _restore(self) -> None:
         saved = self._workspace.run.read_tensors(STORE)
-        self.state = adapter_for(CellSearchState).validate_json(saved["state"].numpy().tobytes())
-        self._next_id, self._left = int(saved["candidates"]), float(saved["left"])
-        self._budget.steps_spent += sum(generation.steps for generation in self.state.history)
-        self._engine.save_search(self.state, (trial.id for trial in self._history.this_round))
-        self.population = [self._history[number].genome.cells for number in self.state.population]
+        state = adapter_for(CellSearchState).validate_json(saved["state"].numpy().tobytes())
+        self._continue_from(state, float(saved["left"]))
+        self._next_id = int(saved["candidates"])
         self.weights.restore(self.population, saved)
+
+    def _continue_from(self, state: CellSearchState, left: float) -> None:
+        self.state, self._left = state, left
+        self.population = [self._history[number].genome.cells for number in state.population]
+        self._budget.steps_spent += sum(generation.steps for generation in state.history)
+        self._engine.save_search(state, (trial.id for trial in self._history.this_round))
 
     def _progress(self, done: float) -> float:
         """Return the share of the search that is over: by generations, unless slow scoring uses the time up sooner."""

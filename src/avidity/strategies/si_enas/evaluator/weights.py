@@ -65,9 +65,8 @@ class BestParentWeights:
         self._stores = {individual: self.store_of(individual) for individual in living}
 
     def snapshot(self, population: Sequence[Cells]) -> Snapshot:
-        return nest(
-            **{str(rank): self.store_of(cells).snapshot() for rank, cells in enumerate(dict.fromkeys(population))}
-        )
+        stores = map(self.store_of, dict.fromkeys(population))
+        return nest(**{str(rank): store.snapshot() for rank, store in enumerate(stores)})
 
     def restore(self, population: Sequence[Cells], snapshot: Snapshot) -> None:
         for rank, cells in enumerate(dict.fromkeys(population)):
