@@ -9,12 +9,11 @@ from pydantic import TypeAdapter
 from torch.utils.flop_counter import FlopCounterMode
 
 from avidity.budget import Allowance, start_clock
-from avidity.models.base import Architecture
 from avidity.models.graph.genome import OPERATIONS, Graph, GraphGenome, Node, add_nodes, decode_graph, mutate_graph
 from avidity.models.graph.network import unchanged_weights
 from avidity.models.graph.operations import BUILDERS
 from avidity.models.inheritance import inherit
-from avidity.models.registry import AnyGenome, build_network, cost_of
+from avidity.models.registry import AnyArchitecture, AnyGenome, build_network, cost_of
 from avidity.task import Geometry, Shape, Task
 from avidity.task.classification.target import Classification
 from avidity.training.device import choose_hardware
@@ -69,7 +68,7 @@ def test_any_genome_builds_inherits_trains_and_survives_json(genomes, task, opti
     assert not torch.equal(stem, network.stem.weight)
     assert cost_of(graph).multiply_adds == counter.get_total_flops() // 2
     assert cost_of(graph).parameters == sum(parameter.numel() for parameter in network.parameters())
-    for kind, value in ((AnyGenome, genomes[-1]), (Architecture, graph)):
+    for kind, value in ((AnyGenome, genomes[-1]), (AnyArchitecture, graph)):
         assert TypeAdapter(kind).validate_json(TypeAdapter(kind).dump_json(value)) == value
 
 

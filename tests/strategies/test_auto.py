@@ -172,7 +172,6 @@ def test_networks_that_were_scored_on_the_same_images_are_no_more_evidence_than_
 
 def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(tmp_path, monkeypatch):
     monkeypatch.setattr(Tuning, "cycle_steps", 30)
-    monkeypatch.setattr(Tuning, "sizes", Tuning.sizes[:3])
     monkeypatch.setattr(Tuning, "least_for_rotations", (25, 0))
     images, labels = stripes(90, size=(8, 8))
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)
