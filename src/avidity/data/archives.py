@@ -97,5 +97,5 @@ def _add_size(path: Path, name: str, size: int, total: int) -> int:
 
 
 def _link() -> bytes:
-    """Stand in for the loader of an archive member that is a link, and raise when it is read."""
+    """Raise an error. It is called in place of reading an archive member that is a link."""
     raise ValueError("it is a link; pack the file itself")

@@ -111,7 +111,10 @@ class Optimiser:
 
 
 def _as_matrix(filters: Tensor) -> Tensor:
-    """Return filters with one row each, as a view where they are channels-last. Other tensors keep their shape."""
+    """Flatten a convolution's weights to one row for each filter. Tensors of one or two axes keep their shape.
+
+    The result is a view if the weights are channels-last, and otherwise a copy.
+    """
     return (filters.movedim(1, -1).flatten(1) if filters.ndim > 2 else filters).contiguous()
 
 
