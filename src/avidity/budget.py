@@ -54,7 +54,7 @@ class Budget:
     started: float = 0.0
     """The clock reading from which a budget in seconds runs."""
     credit: float = 0.0
-    """Seconds that count as unspent until an interrupted trial has started again."""
+    """The seconds that an interrupted trial had trained. They are added back, so that it is proposed as before."""
     is_repeatable: ClassVar[bool] = True
 
     def left(self) -> float:
@@ -64,7 +64,7 @@ class Budget:
         return math.inf
 
     def reading(self) -> float | None:
-        """Return the seconds that are left, for the journal. A budget in steps has no reading."""
+        """Return the seconds that are left, for the journal. It is None if the budget counts steps."""
         return None
 
     def price(self, steps: float = 0.0, seconds: float | Callable[[], float] = 0.0) -> float:

@@ -14,6 +14,7 @@ from avidity.models.chain.genome import decode
 from avidity.models.chain.operators import Size, founder
 from avidity.training.device import choose_hardware
 from avidity.training.job import Job
+from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe
 from avidity.training.trainer import Trainer
 
@@ -57,8 +58,15 @@ def test_waiting_returns_at_once_if_a_job_is_done(executor, job):
     assert endless.cancel()
 
 
-def test_cancelled_jobs_free_their_workers(executor, job):
-    for future in [executor.start(replace(job, allowance=Allowance(steps=1e12))) for _ in range(executor.workers)]:
+@pytest.mark.parametrize("early_stopping", [None, Patience(10**12, 0.0)], ids=["plain", "early stopping"])
+def test_cancelled_jobs_free_their_workers(executor, job, early_stopping):
+    endless = replace(job, allowance=Allowance(steps=1e12), early_stopping=early_stopping)
+    *running, short = [executor.start(own) for own in [endless] * max(executor.workers - 1, 1) + [job]]
+    # Once the short job is done, the endless ones before it have begun.
+    results(executor, [short] if executor.workers > 1 else [])
+    assert all(future.cancel() for future in running)
+    assert [outcome.steps for outcome in results(executor, [executor.start(job), executor.start(job)])] == [3, 3]
+    for future in [executor.start(endless) for _ in range(executor.workers)]:
         assert future.cancel()
     assert results(executor, [executor.start(job)])[0].steps == 3
 

@@ -43,7 +43,8 @@ class TrialCheckpoints:
     ) -> None:
         """`owner` is the round's number and the trial's id. `saved` is the last checkpoint with that owner."""
         designs = design_checksums(repr((job.architecture, job.split.fold)))
-        self._run, self._budget = run, budget
+        # A checkpoint would not hold the best epoch's weights, which early stopping needs.
+        self._run, self._budget, self._can_resume = run, budget, not job.early_stopping
         self._identity = {"owner": torch.tensor(owner), "design": torch.tensor(designs[0])}
         # After a resume with another budget, another network may have got this trial's id.
         self._saved = saved if saved and int(saved["design"]) in designs else None
@@ -57,7 +58,7 @@ class TrialCheckpoints:
         return self._saved
 
     def is_due(self) -> bool:
-        return self._budget.clock() >= min(self._due, self._budget.deadline)
+        return self._can_resume and self._budget.clock() >= min(self._due, self._budget.deadline)
 
     def save(self, snapshot: Snapshot) -> None:
         started, (shortest, longest) = self._budget.clock(), _SECONDS_BETWEEN_CHECKPOINTS

@@ -35,7 +35,7 @@ class ReplayError(Exception):
 
 
 class Workspace:
-    """What the engine lends to an evaluator that trains or scores networks in its own way."""
+    """The trainer, the executor and the run folder, for an evaluator that trains or scores networks itself."""
 
     def __init__(self, trainer: Trainer, executor: Executor, run: RunFolder) -> None:
         self.trainer, self.executor, self.run = trainer, executor, run
@@ -151,7 +151,7 @@ class Engine:
         return self._executor.start(job, checkpoints)
 
     def _without_head_start(self, allowance: Allowance) -> Allowance:
-        """Take the time that the interrupted trial has had already off the budget again, and off its allowance."""
+        """Subtract the time that an interrupted trial has trained from its allowance, and clear the budget's credit."""
         head_start, self._budget.credit = self._budget.credit, 0.0
         if not self._checkpoint:
             return allowance

@@ -95,7 +95,7 @@ class EnsembleBuilder:
         return replace(selection, estimate=estimate)
 
     def with_weights(self, weights: Mapping[int, float]) -> Selection:
-        """Take members and weights that owe nothing to the held-out images, which then calibrate and score them."""
+        """Use weights that were chosen without the held-out images, and then calibrate and score on those images."""
         weights, target = {n: weight / sum(weights.values()) for n, weight in weights.items()}, self.data.target
         members = [self.history[number] for number in weights]
         # A search's own validation images have steered it, and would flatter its survivors.
@@ -141,7 +141,7 @@ class EnsembleBuilder:
         return EnsembleRecord.of(self.data, members, selection.calibration)
 
     def _training_beyond_scored(self, weights: Mapping[int, float]) -> tuple[float, float]:
-        """Return the weight of the members in lineages, and their training over that which was scored on an image."""
+        """Return the total weight of `auto`'s members from scratch, and their training relative to a scored fold's."""
         if not (members := [self.history[number] for number in weights if self.history[number].lineage is not None]):
             return 0.0, 1.0
 

@@ -76,7 +76,7 @@ class Selector:
         rows, stacked = _stacked(blends, cross_fitted=False)
         counts = self.greedy_counts(stacked, labels[rows])
         blends = [replace(b, share=float(n / counts.sum())) for b, n in zip(blends, counts, strict=True) if n]
-        # Where a blend's predictions were filled in, the average is less of a mixture than the delivered one will be.
+        # Calibrate on the images that every blend predicted, if there are enough. Only those show the real mixture.
         shared = _in_all(blends, rows)
         shared |= shared.sum() < _ENOUGH_TO_CALIBRATE
         calibration = target.calibrate(average(stacked[:, shared], counts), labels[rows[shared]])

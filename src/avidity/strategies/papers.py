@@ -82,7 +82,7 @@ def train_members(problem: Problem, engine: Engine, proposals: Sequence[Proposal
 
 
 def final_batch_size(budget: Budget, recipe: str, fixed: int, epochs: float, images: int) -> int:
-    """Size the fast recipe's batch to its training. Where steps are counted, a larger batch would be more for free."""
+    """Size the fast recipe's batch to its training. With --steps it is fixed, since a larger one costs no more."""
     return batch_size_for(epochs * images, images) if recipe == "fast" and not budget.is_repeatable else fixed
 
 

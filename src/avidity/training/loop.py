@@ -69,8 +69,7 @@ def train(
             if stop_after_epoch():
                 break
             step.network.train()
-        # A checkpoint would not hold the best epoch's weights, which early stopping needs.
-        if checkpoints and not stop_after_epoch and done < 1 and checkpoints.is_due():
+        if checkpoints and done < 1 and checkpoints.is_due():
             checkpoints.save(_snapshot(taken, done, step, batches, hardware))
     hardware.wait()
     return taken

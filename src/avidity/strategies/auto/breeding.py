@@ -31,9 +31,9 @@ class Breeder:
         genome, rate = genome_of(parent), Tuning.strongest_mutation * mutation_rate(parent.score, rho)
         least_work = Tuning.least_work_of_parent * self._work(genome)
         untried = partial(self._untried, otherwise=genome, rng=rng, least_work=least_work)
-        if (chance := rng.random()) < Tuning.child_kinds[0]:
+        if (chance := rng.random()) < Tuning.growth_chance:
             return "growth", untried(lambda: grow(genome, rng))
-        if chance < sum(Tuning.child_kinds):
+        if chance < Tuning.growth_chance + Tuning.strength_chance:
             return "clone", untried(lambda: mutate(vary_strength(genome, rng), rate / 4, rng))
         return "clone", untried(lambda: mutate(genome, rate, rng))
 

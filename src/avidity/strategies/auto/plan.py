@@ -120,7 +120,7 @@ def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> 
         cycles=cycles,
         lineage_cycles=max(cycles * workers // len(starts), 1) if starts and not searches else lineage_cycles,
         refit_share=(1 - search.share if search.share else Tuning.refit_share) * refits,
-        ends_on_all_images=refits and cycles * workers == 1 and Tuning.tail[0] * total >= Tuning.tail[1] * price,
+        ends_on_all_images=refits and cycles * workers == 1 and Tuning.tail_share * total >= Tuning.tail_steps * price,
         delivers_one=is_alone,
         searches=searches,
         tiled_founder=tiled and with_recipe(tiled, rng, symmetry="none", **recipes[0] | {"poses": False}),

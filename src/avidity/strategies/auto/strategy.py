@@ -46,7 +46,7 @@ class Auto(Strategy):
         if plan.delivers_one and any(trial.role == "refit" for trial in finalists):
             # The refit has no held-out predictions of its own, so its ancestors and teachers would outweigh it.
             finalists = [trial for trial in finalists if trial.role == "refit" or trial.lineage is None]
-        # A half-trained network must do only where the time or the memory ran out first.
+        # A half-trained network is delivered only if no member has finished.
         from_scratch = [trial for trial in history.this_round if trial.lineage is not None]
         finalists = finalists or without_failures(from_scratch)[-1:]
         return SearchResult(finalists, self._survivors(), "budget") if plan.searches else SearchResult(finalists)
@@ -64,14 +64,16 @@ class Auto(Strategy):
             return self._rest_of_schedule(unfinished[0], left) if left > 0 else None
         begun = busy.union(lineage.number for lineage in lineages if lineage.trained)
         unscored_folds = max(self.problem.data.folds_to_score - len(begun), 0)
-        shortest = plan.cycle * Tuning.shortest_cycles[not begun - busy or unscored_folds > 0]
+        shortest = plan.cycle * (
+            Tuning.shortest_cycle if begun - busy and not unscored_folds else Tuning.shortest_needed
+        )
         if left <= shortest and (running or any(trial.may_be_member for trial in trials)):
             return None
 
         cycles = max(round(left / plan.cycle), math.ceil(unscored_folds / self.problem.costs.workers), 1)
         lineage = next((last for last in idle[::-1] if not last.trained or self._cycles_for(last, cycles) > 0), None)
         if lineage is None:
-            # A single cycle is better spent on another member of the last lineage than on a founder without a rival.
+            # With one cycle left, extend the last lineage. A new founder would be too weak on its own.
             is_short = bool(idle) and not unscored_folds and cycles < min(2, plan.lineage_cycles)
             taken = busy.union(lineage.number for lineage in lineages)
             lineage = idle[-1] if is_short else Lineage(next(number for number in count() if number not in taken))
@@ -114,13 +116,16 @@ class Auto(Strategy):
             return self._scheduled(proposal, amount, (1 - max(amount, 0) / plan.cycle, 1.0))
         has_member = any(trial.may_be_member for trial in self.history.this_round)
         if plan.ends_on_all_images and not (lineage.trained or has_member):
-            scored_at = 1 - Tuning.tail[0]
+            scored_at = 1 - Tuning.tail_share
             return self._scheduled(replace(proposal, role="interim"), amount * scored_at, (0.0, scored_at))
         return self._scheduled(proposal, amount, (0.0, 1.0))
 
     def _rest_of_schedule(self, lineage: Lineage, left: float) -> Proposal:
         """Propose that a lone network, which has now been scored, finishes its schedule on all images."""
-        parent, amount = lineage.trained[-1], left if left < self.plan.cycle / 2 else Tuning.tail[0] * self.plan.cycle
+        parent, amount = (
+            lineage.trained[-1],
+            left if left < self.plan.cycle / 2 else Tuning.tail_share * self.plan.cycle,
+        )
         refit = self._succession.proposal(lineage, "final", genome_of(parent), parent, parent.generation + 1, "refit")
         return self._scheduled(refit, amount, (parent.recipe.span[1], 1.0))
 

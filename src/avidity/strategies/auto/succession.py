@@ -95,8 +95,9 @@ class Succession:
             return False
         target, labels = self._data.target, self._data.labels
         guessing = target.is_right(target.guesses(len(labels)), labels).mean()
-        has_learned_little = bool(probe.accuracy - guessing < Tuning.little_learned * (1 - guessing))
-        return self._plan.tile_price <= Tuning.tile_shares[has_learned_little] * self._problem.budget.left()
+        has_learned_little = probe.accuracy - guessing < Tuning.little_learned * (1 - guessing)
+        share = Tuning.tile_share_if_little_learned if has_learned_little else Tuning.tile_share
+        return self._plan.tile_price <= share * self._problem.budget.left()
 
     def _founder(self, lineage: Lineage, rng: Random) -> tuple[Origin, ChainGenome, Trial | None, int]:
         """Return the origin, genome, parent and generation of a lineage's first network."""

@@ -17,7 +17,7 @@ class Tuning:
     gap_to_time = 2.2
     """From this ratio of work, extrapolating a timing errs so far that the next size is timed anyway."""
     plenty_of_epochs = 30
-    """Once a size would get more epochs than these, the next is chosen sooner: it gains more than members would."""
+    """Above this many epochs, a larger network is preferred to more members."""
     least_for_backbones = 20, 15, 1000
     """Pretrained backbones are tried from this image side, and from a budget of these seconds or these steps."""
 
@@ -33,10 +33,14 @@ class Tuning:
     """The cycles of one lineage. With fewer in the whole budget, a search could not pay and there is none."""
     refit_share = 0.45
     """The share of a lineage's cycles that train on all images."""
-    tail = 0.1, 8
-    """A lone network trains this last share of its schedule on all images, if that is at least these steps."""
-    shortest_cycles = 0.5, 0.125
-    """The share of a cycle that is still worth starting: usually, and where a model or a fold's score is missing."""
+    tail_share = 0.1
+    """A lone network trains this last share of its schedule on all images."""
+    tail_steps = 8
+    """That last share is worth a trial of its own from this many steps."""
+    shortest_cycle = 0.5
+    """The share of a cycle that is still worth starting."""
+    shortest_needed = 0.125
+    """The share of a cycle that is worth starting while there is no model, or a fold lacks its score."""
     failures_to_give_up = 3
     """The search ends when this many trials in a row have failed."""
 
@@ -48,8 +52,9 @@ class Tuning:
     """The fewest steps of a probe, and the fewest epochs that the whole budget must buy for there to be one."""
     most_scored = 1000
     """The most images that a probe is scored on, and up to which other trials are scored in every view."""
-    tile_shares = 0.1, 0.5
-    """The share of the budget that reading tiles may cost: usually, and where shrunken images taught little."""
+    tile_share = 0.1
+    """The share of the budget that reading tiles may cost."""
+    tile_share_if_little_learned = 0.5
     little_learned = 1 / 3
     """A probe has learned little if it avoids less than this share of guessing's mistakes."""
     clear_harm = 0.03
@@ -84,8 +89,10 @@ class Tuning:
 
     strongest_mutation = 0.7
     """The standard deviation of a gene's noise, in bins, for a parent that scores 0."""
-    child_kinds = 0.1, 0.3
-    """The chances that a child grows a layer, and that it changes the strength of all augmentation at once."""
+    growth_chance = 0.1
+    """The chance that a child grows a layer."""
+    strength_chance = 0.3
+    """The chance that a child changes the strength of all augmentation at once."""
     work_range = 0.55, 2.3
     """A network's work relative to the founder's. All get equal time, which is too little for a much larger one."""
     least_work_of_parent = 0.95

@@ -112,7 +112,7 @@ def _size_options(problem: Problem, plan: Plan, templates: Sequence[GraphGenome]
         founders = random_graphs(templates[0], plan.settings.initial_layers, 20)
         smallest = min(founders, key=lambda graph: cost_of(graph).parameters)
         problem.limits.require(smallest, "A small network of this space")
-    options, halfway = [], plan.settings.initial_layers + Tuning.typical_search[0] // 2 + 1
+    options, halfway = [], plan.settings.initial_layers + Tuning.typical_phases // 2 + 1
     for template in templates:
         given = [decode_graph(start, problem.data.task) for start in plan.starts]
         graph = typical(given or random_graphs(template, halfway, 7))

@@ -49,7 +49,7 @@ def scale_search(settings: ImmunesSettings, data: TrainingSet, steps: float) -> 
 
 def typical_evaluations(settings: ImmunesSettings) -> int:
     """Return about how many networks a search with these settings scores before it stops."""
-    breeders, (phases, generations) = settings.population + settings.insertions, Tuning.typical_search
-    generations = settings.phase_generations or generations
+    breeders, phases = settings.population + settings.insertions, Tuning.typical_phases
+    generations = settings.phase_generations or Tuning.typical_generations
     phase = generations * (breeders * settings.clones + settings.insertions) + breeders * settings.augmented_clones
     return min(settings.population * (1 + settings.augmented_clones) + phases * phase, settings.max_evaluations)

@@ -23,9 +23,11 @@ class Tuning:
     trial_rate = 0.15
     """Muon's learning rate in a trial. It is high so that a new layer can catch up with the inherited ones."""
     trial_sizes = ((12, 40), (120, 160))
-    """A growing budget buys 12 trials, then 40 steps for each, then 120 trials, then 160 steps, then a population."""
-    typical_search = 5, 3
-    """A typical search's growth phases, and the generations in each. The paper's best grew five layers."""
+    """Targets for the number of trials and the steps of each, which a growing budget meets in this order."""
+    typical_phases = 5
+    """The growth phases of a typical search. The paper's best network grew five layers."""
+    typical_generations = 3
+    """The generations in each of those phases."""
     smallest_population = 3
     smallest_subsets = 5000, 1000
     """The fewest images that a trial trains on, and is scored on, where there are that many."""

@@ -47,7 +47,7 @@ class PretrainedStage:
             return
         for_scratch = self._left() * (1 - share)
         promising = [pair for pair in tried if self._odds_of_error(pair[0]) <= Tuning.nearly_as_good * best]
-        # A lone leader shows that the images suit it, and then nothing gains more than its larger sizes do.
+        # If one backbone is clearly best, its larger sizes gain the most, and get the whole share.
         portion = (1.0 if len(promising) == 1 else Tuning.contested_share) * (1 - 2 * Tuning.heads_share)
         for probe, sizes in promising:
             self._fit_frozen(sizes, cast(TrunkGenome, probe.genome), (self._left() - for_scratch) * portion)
@@ -83,13 +83,13 @@ class PretrainedStage:
         if len(features.rows) < min(2 * classes + 10, len(self._data.labels)):
             return None
         seconds = self._budget.seconds_in(Tuning.heads_share / 4 * self._budget.amount)
-        return self._search_heads(features, "probe", Tuning.heads[0], seconds, None)
+        return self._search_heads(features, "probe", Tuning.heads_on_sample, seconds, None)
 
     def _fit_frozen(self, sizes: BackboneSizes, start: TrunkGenome, amount: float) -> None:
         """Add a member on the largest size of the backbone that can read enough images for that amount."""
         if any(self._done(size, "member") for size in sizes):
             return
-        ends_at, images = self._left() - amount, min(len(self._data.labels), Tuning.images[0])
+        ends_at, images = self._left() - amount, min(len(self._data.labels), Tuning.enough_images)
         if not (first := self._load(sizes[0])):
             return
         first.extend(0)
@@ -113,7 +113,7 @@ class PretrainedStage:
             raise
         self._problem.observer.phase(f"Evolving heads on {features.size.backbone}")
         seconds = self._budget.seconds_in(min(Tuning.heads_share * self._budget.amount, self._left() / 2))
-        self._search_heads(features, "final", Tuning.heads[1], seconds, start)
+        self._search_heads(features, "final", Tuning.most_heads, seconds, start)
 
     def _search_heads(
         self, features: Features, origin: Origin, most: int, seconds: float, start: TrunkGenome | None
@@ -134,7 +134,7 @@ class PretrainedStage:
         return _find(self._history.this_round, size, role)
 
     def _left(self) -> float:
-        images = min(len(self._data.labels), Tuning.images[1])
+        images = min(len(self._data.labels), Tuning.most_images)
         closing = partial(seconds_to_close, self._history, self._data, 0, images)
         return self._budget.left() - self._budget.price(seconds=closing)
 

@@ -18,8 +18,10 @@ class PretrainedTuning:
     """A backbone goes on if its odds of error are within this factor of the best one's."""
     contested_share = 0.35
     """Each backbone's part of that share, where several go on."""
-    images = 10_000, 20_000
-    """A size of backbone must be able to read the first number of images, and reads at most the second."""
+    enough_images = 10_000
+    """A size of backbone is affordable if it can read this many images, or all there are."""
+    most_images = 20_000
+    """The most images that a backbone reads."""
     slowest_image = 0.05
     """The most seconds that a backbone may take for an image. A slower one would make prediction tedious."""
     price_slack = 1.4
@@ -27,14 +29,18 @@ class PretrainedTuning:
     multiply_adds_for_a_step = 2e10
     """A budget in steps is charged one step for this many multiply-adds of a frozen backbone."""
 
-    heads = 6, 100
-    """The most heads that are scored on a sample, and on all images."""
+    heads_on_sample = 6
+    """The most heads that are scored on a sample."""
+    most_heads = 100
+    """The most heads that are scored on all images."""
     heads_share = 0.025
     """The share of the whole budget for scoring one backbone's heads. On a sample it is a quarter of that."""
     head_founders = ("token 3", "mean 3"), ("mean 1", "mean 2", "token 3"), ("token 3",), ("mean 2",)
     """The features that each of the first heads reads."""
-    head_search = 3, 0.3, 0.6
-    """The population of heads, their mutation rate in bins, and the founders' shrinkage."""
+    head_population = 3
+    head_mutation = 0.3
+    """The standard deviation of the noise on a head's genes, in bins."""
+    founders_shrinkage = 0.6
     lead_beyond_luck = 4.0
     """The standard errors by which the best head must lead the founders. Cross-validation lets luck go that far."""
 

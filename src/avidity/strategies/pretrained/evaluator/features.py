@@ -46,7 +46,7 @@ class Features:
         if (pixels.canvas.bands, pixels.canvas.dtype) == (3, "uint8"):
             self.trunk.expect_photos(pixels.mean, pixels.std)
         self._cost, self._found = measured_cost(self.trunk, self.input.channels), list[Tensor]()
-        self._for_workers, self._order = copy.deepcopy(self.trunk), _order_of_reading(self._data)[: Tuning.images[1]]
+        self._for_workers, self._order = copy.deepcopy(self.trunk), _order_of_reading(self._data)[: Tuning.most_images]
         self.price = self._cost.multiply_adds / Tuning.multiply_adds_for_a_step
         """The price of one image, in the budget's unit. In seconds it is known after the first call of `extend`."""
         self.uncharged_steps = 0

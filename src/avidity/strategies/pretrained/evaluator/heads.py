@@ -49,12 +49,12 @@ class HeadSpace:
     features: Features
 
     def founder(self, wanted: tuple[str, ...], rng: Random) -> TrunkGenome:
-        traits = {name: name in wanted for name in HEAD} | {"shrinkage": Tuning.head_search[2], "tuned": 0.0}
+        traits = {name: name in wanted for name in HEAD} | {"shrinkage": Tuning.founders_shrinkage, "tuned": 0.0}
         return TrunkGenome(self.features.size.backbone, self.features.size.side, draw(HEAD, rng, **traits))
 
     def mutate(self, genome: TrunkGenome, rate: float, rng: Random) -> TrunkGenome:
         free = {name: values for name, values in HEAD.items() if name != "tuned"}
-        return replace(genome, genes={**genome.genes, **perturb(genome.genes, free, rate * Tuning.head_search[1], rng)})
+        return replace(genome, genes={**genome.genes, **perturb(genome.genes, free, rate * Tuning.head_mutation, rng)})
 
     def depth(self, genome: TrunkGenome) -> int:
         return 1
@@ -67,7 +67,7 @@ class HeadSearch(Evaluator):
     """Scores up to `most` heads, for at most that many seconds."""
 
     def __init__(self, problem: Problem, engine: Engine, features: Features, most: int, seconds: float) -> None:
-        self._space, data, population = HeadSpace(features), problem.data, Tuning.head_search[0]
+        self._space, data, population = HeadSpace(features), problem.data, Tuning.head_population
         # There are no newcomers and no growth, so the space needs no methods for those.
         settings = ImmunesSettings(population=population, clones=1, insertions=0, rho=0, max_evaluations=most)
         super().__init__(cast(Space, self._space), settings)
@@ -147,7 +147,7 @@ class HeadSearch(Evaluator):
     def _unbiased_predictions(self) -> Predictions:
         """Return held-out predictions to use in place of the best head's, since picking it has inflated its score.
 
-        They are the founders' average, which no label chose. Where the best head clearly beats that, each image is
+        They are the founders' average, which involves no choice. Where the best head clearly beats that, each image is
         predicted by the head that was best on the images of other groups.
         """
         best = self._best()

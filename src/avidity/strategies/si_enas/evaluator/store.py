@@ -104,9 +104,9 @@ class StoreEvaluator:
         while done < 1:
             yield next(batches), self._recipe.rate_factor(self._progress(done))
             self._budget.check_deadline()
-            self._trainer.hardware.wait()
             self._steps += 1
             done = allowance.progress(self._steps, clock() - started)
+        self._trainer.hardware.wait()
         self._trained_at = clock()
 
     def train(self, individual: Cells, batch: tuple[Tensor, float]) -> None:
