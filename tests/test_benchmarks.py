@@ -1,7 +1,12 @@
+import json
+
+import measure
 import numpy as np
 import page
 from results import ResultStore, pack, unpack
 from table import paired_interval
+
+from avidity.runs.folder import RunFolder
 
 
 def test_correctness_survives_packing():
@@ -14,6 +19,13 @@ def test_a_stored_run_is_found_again_only_for_its_machine(tmp_path):
     store = ResultStore(tmp_path / "results.jsonl")
     assert store.find({"machine": "a", "task": "t"})["accuracy"] == 0.5
     assert store.find({"machine": "b", "task": "t"}) is None
+
+
+def test_a_finished_run_can_be_measured(photo_run, photos, capsys):
+    measure.main(RunFolder.open(photo_run), str(photos), "cpu")
+    figures = json.loads(capsys.readouterr().out)
+    assert unpack(figures["correct"]).mean() == figures["accuracy"] == 1
+    assert figures["disagreement"] == 0
 
 
 def test_the_page_is_what_the_stored_results_give():

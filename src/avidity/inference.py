@@ -21,7 +21,7 @@ from avidity.errors import AvidityError
 from avidity.models import cost_of, to_device
 from avidity.runs.folder import DATA, RunFolder
 from avidity.settings import DataSettings
-from avidity.task import Indices, Mask, Predictions, Target
+from avidity.task import Indices, Predictions, Target
 from avidity.task.classification.metrics import Metrics
 from avidity.training.device import choose_hardware, full_float32
 
@@ -74,8 +74,8 @@ class Answers:
     part: str
     labels: Indices
     probabilities: Predictions
-    member_is_right: Mask
-    """Of shape (members, images)."""
+    member_labels: Indices
+    """The label that each member gives each image, in the shape (members, images)."""
     seen_images: int
     seen_groups: int
     skipped: Sequence[str]
@@ -134,7 +134,7 @@ def answer_with(
             seen += sum(checksum in known for checksum in chunk.checksums)
             labels.append(numbers[list(chunk.rows)])
             combined.append(ensemble.combine(predictions).numpy())
-            by_member.append(target.is_right(predictions.numpy(), labels[-1]))
+            by_member.append(target.decide(predictions.numpy()))
     answers = np.concatenate(labels), np.concatenate(combined), np.concatenate(by_member, 1)
     groups: set[str] = set()
     if fitted and settings.group:
@@ -155,7 +155,7 @@ def evaluate(
 
 
 def measure(answers: Answers, near_copies: int | None = None) -> Evaluation:
-    members = zip(answers.ensemble.members, answers.member_is_right.mean(1).tolist(), strict=True)
+    members = zip(answers.ensemble.members, (answers.member_labels == answers.labels).mean(1).tolist(), strict=True)
     return Evaluation(
         **vars(answers.ensemble.target.metrics(answers.probabilities, answers.labels)),
         images=len(answers.labels),

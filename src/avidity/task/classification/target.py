@@ -102,9 +102,13 @@ class Classification:
         mean = float((terms * self._weights(labels)).mean())
         return math.exp(mean) if self.metric == "nll" else mean
 
+    def decide(self, predictions: Any) -> Any:
+        """Return the label that each prediction stands for, as an array or a tensor like `predictions`."""
+        return predictions.argmax(-1)
+
     def is_right(self, predictions: Any, labels: Any) -> Any:
         """Return whether each image is predicted rightly. It takes arrays or tensors, and returns the same kind."""
-        return predictions.argmax(-1) == labels
+        return self.decide(predictions) == labels
 
     def guesses(self, images: int) -> Predictions:
         """Return the predictions of a model that ignores its input."""
