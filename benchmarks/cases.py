@@ -13,7 +13,7 @@ class Case:
     seconds: int
     baseline_flags: str | None = None
     """None where the fixed CNN is not run."""
-    baseline_factor: int = 1
+    baseline_factor: float = 1
     """How many times as long it trains."""
 
 
@@ -25,14 +25,11 @@ _TUNED = {
 }
 CASES = (
     *(Case(task, 30, "", baseline_factor=2) for task in SMALL_TASKS),
-    *(Case(task, 60) for task in ("letters", "fashion-mnist")),
-    *(Case(task, 120) for task in (*SMALL_TASKS, "cifar100-50-fifth")),
-    *(Case(task, 300, flags) for task, flags in _TUNED.items()),
+    *(Case(task, 120, flags, baseline_factor=2.5) for task, flags in _TUNED.items()),
+    Case("cifar100-50-fifth", 120),
     Case("breastmnist", 60, ""),
     Case("fashion-mnist", 15, "--widths 16,32,64 --shift 0"),
     Case("fashion-mnist", 300, "--widths 24,48,96"),
-    Case("fashion-mnist", 1200, "--flip --widths 32,64,128"),
-    Case("cifar10", 300, "--flip --widths 32,64,128"),
     Case("texture", 60),
     *(Case(task, 30) for task in GRADED_TASKS),
 )

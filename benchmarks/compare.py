@@ -38,7 +38,7 @@ def key_of(tool: str, case: Case, source: str) -> Result | None:
         return {"tool": tool, "seconds": case.seconds}
     if case.baseline_flags is None:
         return None
-    return {"tool": tool, "flags": case.baseline_flags, "seconds": case.seconds * case.baseline_factor}
+    return {"tool": tool, "flags": case.baseline_flags, "seconds": round(case.seconds * case.baseline_factor)}
 
 
 def find_data(task: str, args: argparse.Namespace, scratch: Path) -> Path:

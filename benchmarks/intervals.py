@@ -13,6 +13,7 @@ from pathlib import Path
 
 import numpy as np
 from interval_tasks import DEVELOPMENT, KEPT_ASIDE, Case, write_split
+from table import markdown
 
 from avidity.inference import answer
 
@@ -52,7 +53,7 @@ def holds(result: dict) -> bool:
     return abs(gap) <= np.hypot(half, 1.96 * result["test_error"])
 
 
-def print_table(results: list[dict]) -> None:
+def coverage_table(results: list[dict]) -> str:
     subsets = {"All": results}
     subsets |= {
         kind.capitalize(): [r for r in results if r["kind"] == kind]
@@ -60,14 +61,14 @@ def print_table(results: list[dict]) -> None:
     }
     subsets["With pretrained networks"] = [one for one in results if one["pretrained"]]
     subsets["Tasks kept aside"] = [one for one in results if one["kept_aside"]]
-    print("| Runs | Number | Interval holds | Mean error | Mean absolute error | Median width |\n" + "|---" * 6 + "|")
+    rows = []
     for name, subset in subsets.items():
         if subset:
             errors = 100 * np.array([one["expected"] - one["test"] for one in subset])
             width = 100 * np.median([np.ptp(one["interval"]) for one in subset])
             mean = f"{errors.mean():+.1f} ± {errors.std() / len(errors) ** 0.5:.1f}"
-            cells = name, len(subset), sum(map(holds, subset)), mean, f"{abs(errors).mean():.1f}", f"{width:.1f}"
-            print("|", " | ".join(map(str, cells)), "|")
+            rows.append([name, len(subset), sum(map(holds, subset)), mean, f"{abs(errors).mean():.1f}", f"{width:.1f}"])
+    return markdown(["Runs", "Number", "Interval holds", "Mean error", "Mean absolute error", "Median width"], *rows)
 
 
 def main() -> None:
@@ -76,7 +77,7 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, required=True, help="The folder that holds data/.")
     parser.add_argument("--fashion", type=Path, required=True, help="A folder of Fashion-MNIST's IDX files.")
     parser.add_argument("--cifar100", type=Path, required=True, help="An .npz of CIFAR-100's training images.")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[1, 2])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4])
     parser.add_argument("--only", nargs="+", default=[""], help="Parts of cases' names.")
     parser.add_argument("--development", action="store_true", help="Leave out the tasks that are kept aside.")
     parser.add_argument("--source", type=Path, help="Fit with the avidity in this folder, to compare.")
@@ -93,7 +94,7 @@ def main() -> None:
                     results.append(run(case, seed, arguments, arguments.keep or Path(folder)))
                 with arguments.results.open("a") as file:
                     print(json.dumps(results[-1]), file=file)
-    print_table(results)
+    print(coverage_table(results))
 
 
 if __name__ == "__main__":

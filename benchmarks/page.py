@@ -6,12 +6,14 @@ from pathlib import Path
 import jinja2
 import numpy as np
 from cases import CASES, GRADED_TASKS, PHOTO_TASKS, RIVALS, SMALL_TASKS, Case
+from intervals import coverage_table
 from results import RESULTS, ROOT, Result, ResultStore
 from table import markdown, paired_interval, spread
 
 PAGE, CURVES = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "curves.svg"
+INTERVALS = ROOT / "benchmarks" / "intervals.jsonl"
 MISSING = "not measured"
-AUTOKERAS = {"fashion-mnist": (285, 89.4), "letters": (124, 83.3), "breastmnist": (25, 81.4)}
+AUTOKERAS = {"fashion-mnist": (285, 89.4), "letters": (124, 83.3)}
 """Seconds and accuracy of one trial of AutoKeras 3.0, on two slower cores."""
 ABLATIONS = {
     "scratch": "The default",
@@ -40,21 +42,19 @@ class Figures:
         return self.runs(task, seconds, tool="avidity", variant=variant)
 
     def theirs(self, case: Case) -> list[Result]:
-        return self.runs(case.task, case.seconds * case.baseline_factor, tool="baseline", flags=case.baseline_flags)
+        return self.runs(
+            case.task, round(case.seconds * case.baseline_factor), tool="baseline", flags=case.baseline_flags
+        )
 
     def against_baseline(self, *wanted: tuple[str, int]) -> str:
         rows, ratios = [], []
         for task, seconds in wanted:
             case = next(case for case in CASES if (case.task, case.seconds) == (task, seconds))
             ours, theirs = self.ours(task, seconds), self.theirs(case)
-            rest = (
-                [gain(ours, theirs), spread(ours, "expected_accuracy", 100, 1), spread(ours, "ece", 1, 3)]
-                if ours
-                else [""] * 3
-            )
+            rest = [gain(ours, theirs), spread(ours, "ece", 1, 3)] if ours else [""] * 2
             rows.append([task, f"{seconds} s", accuracy(ours), accuracy(theirs), *rest])
             ratios += [error(ours) / error(theirs)] if ours and theirs else []
-        header = ["Task", "Time", "avidity %", "Baseline %", "Gain, 95% interval", "Expected %", "ECE"]
+        header = ["Task", "Time", "avidity %", "Baseline %", "Gain, 95% interval", "ECE"]
         return markdown(header, *rows) + fewer_errors(ratios, len(wanted), "the baseline")
 
     def ablation(self) -> str:
@@ -92,15 +92,6 @@ class Figures:
             "One image, ms",
         ]
         return markdown(header, *rows) + fewer_errors(ratios, len(PHOTO_TASKS), "the best of the three")
-
-    def against_scratch(self, *wanted: tuple[str, int]) -> str:
-        rows = []
-        for task, seconds in wanted:
-            ours, scratch = self.ours(task, seconds, "pretrained"), self.ours(task, seconds)
-            rows.append(
-                [task, f"{seconds} s", accuracy(ours), accuracy(scratch), gain(ours, scratch), members(ours)[0]]
-            )
-        return markdown(["Task", "Time", "Default %", "`--no-pretrained` %", "Gain, 95% interval", "Members"], *rows)
 
     def where_time_goes(self, *wanted: tuple[str, int]) -> str:
         columns = {
@@ -149,7 +140,12 @@ def fewer_errors(ratios: list[float], wanted: int, rival: str) -> str:
 
 def render(figures: Figures) -> str:
     template = jinja2.Template(Path(__file__).with_suffix(".md").read_text(), keep_trailing_newline=True)
-    return template.render(figures=figures, on_small_tasks=lambda seconds: [(task, seconds) for task in SMALL_TASKS])
+    return template.render(
+        figures=figures,
+        accuracy=accuracy,
+        intervals=coverage_table([json.loads(line) for line in INTERVALS.read_text().splitlines()]),
+        on_small_tasks=lambda seconds: [(task, seconds) for task in SMALL_TASKS],
+    )
 
 
 def draw_curves(figures: Figures) -> None:
@@ -157,14 +153,14 @@ def draw_curves(figures: Figures) -> None:
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "avidity"})
-    picture, tasks = Figure((11, 5.4), layout="constrained"), (*SMALL_TASKS, "fashion-mnist", "cifar10", "breastmnist")
-    *panels, spare = picture.subplots(2, 4).flat
+    picture, tasks = Figure((11, 5.4), layout="constrained"), (*SMALL_TASKS, "fashion-mnist")
+    *panels, spare = picture.subplots(2, 3).flat
     for axes, task in zip(panels, tasks, strict=True):
         lines = axes.plot(*figures.curve(task, tool="avidity", variant="scratch"), "o-", color="#c2410c")
         lines += axes.plot(*figures.curve(task, tool="baseline"), "s-", color="#4a6d96")
         lines += axes.plot(*AUTOKERAS.get(task, ([], [])), "^", color="#444")
-        axes.set(title=task, xscale="log", xlim=(10, 1600), xlabel="seconds", ylabel="test accuracy, %")
-        axes.set_xticks([15, 60, 300, 1200], ["15", "60", "300", "1200"])
+        axes.set(title=task, xscale="log", xlim=(10, 400), xlabel="seconds", ylabel="test accuracy, %")
+        axes.set_xticks([15, 30, 60, 120, 300], ["15", "30", "60", "120", "300"])
         axes.minorticks_off()
     spare.set_axis_off()
     spare.legend(lines, ["avidity, from scratch", "Fixed CNN", "AutoKeras, slower cores"], loc="center", frameon=False)
