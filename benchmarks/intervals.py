@@ -67,7 +67,8 @@ def coverage_table(results: list[dict]) -> str:
             errors = 100 * np.array([one["expected"] - one["test"] for one in subset])
             width = 100 * np.median([np.ptp(one["interval"]) for one in subset])
             mean = f"{errors.mean():+.1f} ± {errors.std() / len(errors) ** 0.5:.1f}"
-            rows.append([name, len(subset), sum(map(holds, subset)), mean, f"{abs(errors).mean():.1f}", f"{width:.1f}"])
+            counts = str(len(subset)), str(sum(map(holds, subset)))
+            rows.append([name, *counts, mean, f"{abs(errors).mean():.1f}", f"{width:.1f}"])
     return markdown(["Runs", "Number", "Interval holds", "Mean error", "Mean absolute error", "Median width"], *rows)
 
 
