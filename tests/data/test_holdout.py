@@ -76,7 +76,7 @@ def test_a_site_that_lacks_the_rarest_class_is_held_out_too():
 
 def test_a_class_that_cannot_be_held_out_is_named(tmp_path):
     data = read(with_patients(tmp_path, np.where(Y == 2, 99, np.arange(180) // 9)), data={"group": "patient"})
-    assert data.record.notes[0].endswith("the expected accuracy leaves them out: 2.")
+    assert data.record.notes[0].endswith("the expected accuracy omits them: 2.")
 
 
 def test_a_site_with_one_image_of_a_class_of_its_own_is_still_held_out():

@@ -97,5 +97,8 @@ def test_more_training_raises_the_figure_a_little_and_never_from_chance():
     assert raised.measured_accuracy == 0.85 < raised.accuracy < 0.88
     assert measured.interval[0] < raised.interval[0] < 0.85
     assert measured.with_more_training(100, 1.0) == measured.with_more_training(4, 1.0)
-    assert measured.with_more_training(1, 1.0) == measured
+    same = measured.with_more_training(1, 1.0)
+    assert (same.accuracy, same.interval[0]) == pytest.approx((measured.accuracy, measured.interval[0]))
+    # Training on the held-out fold too may gain more than the ratio says.
+    assert measured.interval[1] < same.interval[1] < measured.interval[1] + 0.01
     assert (guessing := estimate_of(np.arange(400) < 210)).with_more_training(3, 1.0) == guessing
