@@ -4,6 +4,16 @@ from dataclasses import dataclass
 
 SMALL_TASKS = ("letters", "eurosat", "flowers", "cifar100-50")
 PHOTO_TASKS = ("flowers", "eurosat", "cifar100-50-fifth")
+ARRAY_TASKS = {
+    "language": "--kind along --width 96",
+    "sums": "--kind bands --dropout 0",
+    "grid": "--kind dilated --dropout 0",
+    "signals": "--kind along --shift 3 --dropout 0.1",
+    "spoken": "--kind along --width 64 --shift 3 --members 3",
+    "adrenal": "--kind volume --width 16 --batch 32 --shift 1 --members 2",
+}
+"""The tasks that are no photos, with the flags of the network that an expert shaped for each."""
+UNSEEN_ARRAY_TASKS = {"motifs": "--kind along", "vibration": "--kind along --shift 64", "pairs": "--kind bands"}
 GRADED_TASKS = ("cell-stain", "cell-size", "cell-tilt", "cell-place", "focus")
 
 
@@ -31,6 +41,7 @@ CASES = (
     Case("fashion-mnist", 15, "--widths 16,32,64 --shift 0"),
     Case("fashion-mnist", 300, "--widths 24,48,96"),
     Case("texture", 60),
+    *(Case(task, 60) for task in ARRAY_TASKS | UNSEEN_ARRAY_TASKS),
     *(Case(task, 30) for task in GRADED_TASKS),
 )
 

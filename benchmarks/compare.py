@@ -5,12 +5,15 @@ source code. docs/benchmarks.md has the method.
 """
 
 import argparse
+import subprocess
+import sys
 import tempfile
 from pathlib import Path
 
 import numpy as np
-from cases import CASES, RIVALS, VARIANTS, Case
+from cases import ARRAY_TASKS, CASES, RIVALS, UNSEEN_ARRAY_TASKS, VARIANTS, Case
 from fitting import run_avidity, run_json
+from made_arrays import save_motifs, save_pairs, save_vibration
 from made_tasks import save_cells, save_focus, save_texture, save_with_fewer_tests
 from results import RESULTS, Result, ResultStore, pack, this_code, this_machine
 
@@ -31,9 +34,20 @@ def run_rival(shared: Path, data: Path, key: Result) -> Result:
     return {"accuracy": result["accuracy"], "used_seconds": result["seconds"]}
 
 
-def key_of(tool: str, case: Case, source: str) -> Result | None:
+def run_shaped(shared: Path, data: Path, key: Result) -> Result:
+    options = "--seconds", key["seconds"], "--seed", key["seed"], *key["flags"].split()
+    result = run_json(shared / "baselines" / "shaped_net.py", data, *options)
+    return {name: result[name] for name in ("accuracy", "epochs", "auc") if name in result}
+
+
+def key_of(tool: str, case: Case, source: str, released: Path | None) -> Result | None:
+    if tool in VARIANTS and released:
+        return {"tool": "avidity 0.1.0", "variant": tool, "seconds": case.seconds}
     if tool in VARIANTS:
         return {"tool": "avidity", "variant": tool, "source": source, "seconds": case.seconds}
+    if tool == "shaped":
+        flags = (ARRAY_TASKS | UNSEEN_ARRAY_TASKS).get(case.task)
+        return {"tool": tool, "flags": flags, "seconds": case.seconds // 2} if flags else None
     if tool in RIVALS:
         return {"tool": tool, "seconds": case.seconds}
     if case.baseline_flags is None:
@@ -46,6 +60,14 @@ def find_data(task: str, args: argparse.Namespace, scratch: Path) -> Path:
         return save_texture(scratch / "texture")
     if task.startswith("cell-"):
         return save_cells(scratch / "cells.npz", task.removeprefix("cell-"))
+    if task in ("sums", "grid"):
+        maker, letters = args.shared / "baselines" / "make_compound.py", args.shared / "data" / "letters.npz"
+        subprocess.run([sys.executable, maker, letters, scratch], check=True)
+        return scratch / f"{task}.npz"
+    if task == "pairs":
+        return save_pairs(args.fashion_mnist, scratch / "pairs.npz")
+    if save := {"motifs": save_motifs, "vibration": save_vibration}.get(task):
+        return save(scratch / f"{task}.npz")
     if task == "focus":
         return save_focus(args.cifar / "cifar10.npz", scratch / "focus.npz")
     if task == "cifar100-50-fifth":
@@ -61,7 +83,9 @@ def main() -> None:
     parser.add_argument("shared", type=Path, help="the folder that holds baselines/ and data/")
     parser.add_argument("--fashion-mnist", type=Path, default=Path("/usr/share/datasets/fashion-mnist"))
     parser.add_argument("--cifar", type=Path, default=Path(), help="the folder of cifar10.npz and cifar100-50.npz")
-    parser.add_argument("--tools", nargs="+", choices=["baseline", *VARIANTS, *RIVALS], default=["scratch", "baseline"])
+    tools = "baseline", "shaped", *VARIANTS, *RIVALS
+    parser.add_argument("--tools", nargs="+", choices=tools, default=["scratch", "baseline"])
+    parser.add_argument("--released", type=Path, help="the src/ of avidity 0.1.0, to fit with in place of this one")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--only", nargs="+", metavar="TASK:SECONDS", help="such as flowers, 30 or fashion-mnist:15")
     parser.add_argument("--device", default="cpu")
@@ -71,14 +95,18 @@ def main() -> None:
     cases = [c for c in CASES if not args.only or {c.task, str(c.seconds), f"{c.task}:{c.seconds}"} & set(args.only)]
     store, machine, (commit, source) = ResultStore(args.results), this_machine(args.device), this_code()
     for seed, case, tool in ((seed, case, tool) for seed in args.seeds for case in cases for tool in args.tools):
-        if not (key := key_of(tool, case, source)):
+        if not (key := key_of(tool, case, source, args.released)):
             continue
         if not store.find(key := key | {"machine": machine, "task": case.task, "seed": seed}):
             with tempfile.TemporaryDirectory() as folder:
                 data = find_data(case.task, args, scratch := Path(folder))
                 if tool in VARIANTS:
                     (config := scratch / "config.toml").write_text(VARIANTS[tool])
-                    result = run_avidity(data, scratch / "run", case.seconds, seed, args.device, "--config", config)
+                    options = "--config", config, *["--group", "speaker"] * (case.task == "spoken")
+                    run = scratch / "run"
+                    result = run_avidity(data, run, case.seconds, seed, args.device, *options, source=args.released)
+                elif tool == "shaped":
+                    result = run_shaped(args.shared, data, key)
                 elif tool in RIVALS:
                     result = run_rival(args.shared, data, key)
                 else:

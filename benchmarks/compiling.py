@@ -9,9 +9,8 @@ import torch
 from table import markdown
 
 from avidity.allocator import keep_freed_memory
-from avidity.models.chain.genome import decode
+from avidity.models.chain.founders import Size, founder
 from avidity.models.chain.network import ChainNetwork
-from avidity.models.chain.operators import Size, founder
 from avidity.task import Geometry, Task
 from avidity.task.classification.target import Classification
 from avidity.training.device import choose_hardware
@@ -34,7 +33,7 @@ def seconds_per_step(step: TrainingStep, steps: int) -> float:
 
 def measure(image: Geometry, size: Size, batch: int) -> list[str]:
     task = Task(image, Classification(range(10)))
-    design = decode(founder(size, task, Random(0), symmetry="mirror", shift=0.08), task)
+    design = founder(size, task, Random(0), symmetry="mirror", shift=0.08).decode(task)
     network, images = ChainNetwork(design.architecture), torch.randn(batch, image.channels, image.height, image.width)
     network.stem.fit(images)
     recipe, hardware = Recipe(batch, design.augmentation), choose_hardware("cpu", "auto")

@@ -18,8 +18,7 @@ from table import print_markdown
 
 from avidity.budget import Allowance
 from avidity.inference import answer
-from avidity.models.chain.genome import decode
-from avidity.models.chain.operators import Size, founder, mutate
+from avidity.models.chain.founders import Size, founder
 from avidity.settings import Settings
 from avidity.training import step
 from avidity.training.job import Job
@@ -32,8 +31,8 @@ def candidates_per_second(data: str, device: str, steps: int) -> tuple[float, fl
     """As avidity trains them, and with every kernel launched on its own. Set-up and scoring count."""
     with open_engine(data, Settings(pretrained=False), device) as (problem, _, trainer):
         task, rng, rates = problem.data.task, Random(0), []
-        genomes = [mutate(founder(Size(32, 32), task, rng, shift=0.08), 0.2, rng) for _ in range(6)]
-        designs, split = [decode(genome, task) for genome in genomes], problem.data.split(0, 1000)
+        genomes = [founder(Size(32, 32), task, rng, shift=0.08).mutated(0.2, rng) for _ in range(6)]
+        designs, split = [genome.decode(task) for genome in genomes], problem.data.split(0, 1000)
         jobs = [Job(one.architecture, Recipe(128, one.augmentation), split, Allowance(steps)) for one in designs]
         for job in jobs:
             trainer.run(replace(job, allowance=Allowance(3)))

@@ -11,6 +11,7 @@ from pathlib import Path
 
 import torch
 from results import pack
+from sklearn.metrics import roc_auc_score
 
 from avidity.inference import answer, measure
 from avidity.runs.folder import RunFolder
@@ -50,7 +51,7 @@ def kind_of(architecture) -> str:
         return f"{architecture.backbone.partition('.')[0]} at {architecture.side}" + ", tuned" * bool(
             architecture.tuned
         )
-    return "tiles" if architecture.input.tiles else "scratch"
+    return "tiles" if architecture.input.tiles else architecture.title
 
 
 def main(run: RunFolder, data: str, device: str) -> None:
@@ -62,6 +63,8 @@ def main(run: RunFolder, data: str, device: str) -> None:
     figures["best_member"] = max(member.accuracy for member in evaluation.members)
     # The share of images on which two members give different labels, over all pairs.
     figures["disagreement"] = (given[:, None] != given).mean() * len(given) / max(len(given) - 1, 1)
+    if answers.probabilities.shape[1] == 2:
+        figures["auc"] = roc_auc_score(answers.labels, answers.probabilities[:, 1])
     correct = answers.probabilities.argmax(1) == answers.labels
     kinds = sorted({kind_of(member.architecture) for member in answers.ensemble.members})
     rounded = {name: round(float(value), 4) for name, value in figures.items()}

@@ -1,11 +1,12 @@
 """Makes docs/benchmarks.md and its curves from page.md and the stored results."""
 
 import json
+from collections.abc import Collection
 from pathlib import Path
 
 import jinja2
 import numpy as np
-from cases import CASES, GRADED_TASKS, PHOTO_TASKS, RIVALS, SMALL_TASKS, Case
+from cases import ARRAY_TASKS, CASES, GRADED_TASKS, PHOTO_TASKS, RIVALS, SMALL_TASKS, UNSEEN_ARRAY_TASKS, Case
 from intervals import coverage_table
 from results import RESULTS, ROOT, Result, ResultStore
 from table import markdown, paired_interval, spread
@@ -13,7 +14,7 @@ from table import markdown, paired_interval, spread
 PAGE, CURVES = ROOT / "docs" / "benchmarks.md", ROOT / "docs" / "curves.svg"
 INTERVALS = ROOT / "benchmarks" / "intervals.jsonl"
 MISSING = "not measured"
-AUTOKERAS = {"fashion-mnist": (285, 89.4), "letters": (124, 83.3)}
+AUTOKERAS = {"letters": (124, 83.3)}
 """Seconds and accuracy of one trial of AutoKeras 3.0, on two slower cores."""
 ABLATIONS = {
     "scratch": "The default",
@@ -27,12 +28,12 @@ ABLATIONS = {
 
 
 class Figures:
-    """Of the machine that has the most results. The latest run of each case and seed counts."""
+    """Of the first machine with bfloat16, or the first without. The latest run of each case and seed counts."""
 
-    def __init__(self) -> None:
+    def __init__(self, *, has_bf16: bool) -> None:
         self.all = [json.loads(line) for line in RESULTS.read_text().splitlines()]
-        machines = [one["machine"] for one in self.all]
-        self._store, self.machine = ResultStore(RESULTS), max(dict.fromkeys(machines), key=machines.count)
+        machines = (one["machine"] for one in self.all if ("with bf16" in one["machine"]) == has_bf16)
+        self._store, self.machine = ResultStore(RESULTS), next(machines, MISSING)
 
     def runs(self, task: str, seconds: int, **key: str) -> list[Result]:
         key = key | {"machine": self.machine, "task": task, "seconds": seconds}
@@ -70,6 +71,29 @@ class Figures:
         default = self.ours(task, 120)
         is_same = variant in ("random", "no-search") and not any(run["generations"] for run in default)
         return default if is_same else self.ours(task, 120, variant)
+
+    def on_arrays(self, tasks: Collection[str]) -> str:
+        rows, ratios = [], []
+        for task in tasks:
+            ours, shaped = self.ours(task, 60, "pretrained"), self.runs(task, 30, tool="shaped")
+            released = self.runs(task, 60, tool="avidity 0.1.0", variant="pretrained")
+            kinds = "; ".join(sorted({kind for run in ours for kind in run["kinds"]}))
+            rows.append(
+                [
+                    task,
+                    *map(accuracy, (ours, shaped, released)),
+                    spread(ours, "expected_accuracy", 100, 1) if ours else "",
+                    kinds,
+                ]
+            )
+            ratios += [error(ours) / min(error(runs) for runs in (shaped, released) if runs)] if ours else []
+        header = ["Task", "avidity %", "Shaped network %", "avidity 0.1.0 %", "Expected %", "Members"]
+        return markdown(header, *rows) + fewer_errors(ratios, len(tasks), "the better rival of each task")
+
+    def against_released(self, *wanted: tuple[str, int]) -> str:
+        pairs = {key[0]: (self.ours(*key), self.runs(*key, tool="avidity 0.1.0", variant="scratch")) for key in wanted}
+        rows = [[task, *map(accuracy, pair), gain(*pair)] for task, pair in pairs.items()]
+        return markdown(["Task", "avidity %", "avidity 0.1.0 %", "Gain, 95% interval"], *rows)
 
     def graded(self) -> str:
         pairs = {task: (self.ours(task, 30), self.ours(task, 30, "distorted")) for task in GRADED_TASKS}
@@ -138,11 +162,15 @@ def fewer_errors(ratios: list[float], wanted: int, rival: str) -> str:
     return f"\n\nBy the geometric mean, avidity makes {np.exp(np.mean(np.log(ratios))):.0%} as many errors as {rival}."
 
 
-def render(figures: Figures) -> str:
+def render() -> str:
     template = jinja2.Template(Path(__file__).with_suffix(".md").read_text(), keep_trailing_newline=True)
     return template.render(
-        figures=figures,
+        figures=Figures(has_bf16=True),
+        plain=Figures(has_bf16=False),
         accuracy=accuracy,
+        spread=spread,
+        array_tasks=ARRAY_TASKS,
+        unseen_array_tasks=UNSEEN_ARRAY_TASKS,
         intervals=coverage_table([json.loads(line) for line in INTERVALS.read_text().splitlines()]),
         on_small_tasks=lambda seconds: [(task, seconds) for task in SMALL_TASKS],
     )
@@ -153,14 +181,14 @@ def draw_curves(figures: Figures) -> None:
     from matplotlib.figure import Figure
 
     matplotlib.rcParams.update({"svg.fonttype": "none", "svg.hashsalt": "avidity"})
-    picture, tasks = Figure((11, 5.4), layout="constrained"), (*SMALL_TASKS, "fashion-mnist")
-    *panels, spare = picture.subplots(2, 3).flat
+    picture, tasks = Figure((11, 2.8), layout="constrained"), SMALL_TASKS
+    *panels, spare = picture.subplots(1, 5).flat
     for axes, task in zip(panels, tasks, strict=True):
         lines = axes.plot(*figures.curve(task, tool="avidity", variant="scratch"), "o-", color="#c2410c")
         lines += axes.plot(*figures.curve(task, tool="baseline"), "s-", color="#4a6d96")
         lines += axes.plot(*AUTOKERAS.get(task, ([], [])), "^", color="#444")
-        axes.set(title=task, xscale="log", xlim=(10, 400), xlabel="seconds", ylabel="test accuracy, %")
-        axes.set_xticks([15, 30, 60, 120, 300], ["15", "30", "60", "120", "300"])
+        axes.set(title=task, xscale="log", xlim=(20, 400), xlabel="seconds", ylabel="test accuracy, %")
+        axes.set_xticks([30, 60, 120, 300], ["30", "60", "120", "300"])
         axes.minorticks_off()
     spare.set_axis_off()
     spare.legend(lines, ["avidity, from scratch", "Fixed CNN", "AutoKeras, slower cores"], loc="center", frameon=False)
@@ -168,5 +196,5 @@ def draw_curves(figures: Figures) -> None:
 
 
 if __name__ == "__main__":
-    PAGE.write_text(render(figures := Figures()))
-    draw_curves(figures)
+    PAGE.write_text(render())
+    draw_curves(Figures(has_bf16=True))

@@ -14,8 +14,7 @@ from avidity.allocator import keep_freed_memory
 from avidity.budget import Allowance
 from avidity.engine import Proposal
 from avidity.engine.workers import HERE, Where
-from avidity.models.chain.genome import decode
-from avidity.models.chain.operators import Size, founder
+from avidity.models.chain.founders import Size, founder
 from avidity.settings import Settings
 from avidity.training.recipe import Recipe
 
@@ -26,7 +25,7 @@ def measure(data: str, where: Where, threads: int, candidates: int, steps: int) 
     settings, started = Settings(device="cpu", pretrained=False), time.monotonic()
     with open_engine(data, settings, "cpu", where) as (problem, engine, _):
         ready, task = time.monotonic() - started, problem.data.task
-        design = decode(genome := founder(Size(32, 24), task, Random(0), shift=0.08), task)
+        design = (genome := founder(Size(32, 24), task, Random(0), shift=0.08)).decode(task)
         first = Proposal(
             genome, design.architecture, Recipe(64, design.augmentation), problem.data.split(0), Allowance(5)
         )

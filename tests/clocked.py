@@ -47,7 +47,10 @@ def main(gate):
     if "--workers" in sys.argv:
         install_on_workers(gate)
     from avidity.cli import app
+    from avidity.strategies.auto.tuning import Tuning
 
+    # On this clock every size costs the same, so the plan would choose large networks, which are really slow.
+    Tuning.sizes = Tuning.sizes[:2]
     app._CLOCK = clock
     app.main()
 

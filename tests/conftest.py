@@ -8,6 +8,8 @@ from made import run_fit, save_folders, stripes
 
 # No test may reach the real Hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
+# Otherwise each of the many commands that the tests start would compile avidity again.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 if "PYTEST_XDIST_WORKER" in os.environ:
     # Processes that each take every core slow one another many times over.
     os.environ["OMP_NUM_THREADS"] = "1"

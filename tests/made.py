@@ -75,3 +75,20 @@ def answers(run, *inputs):
 
 def avidity(*arguments):
     return subprocess.run([sys.executable, "-m", "avidity", *map(str, arguments)], capture_output=True, text=True)
+
+
+def words(count, seed=0, length=10):
+    """One-hot grids of 16 symbols. The class is that of the symbol which stands twice in a row, wherever that is."""
+    rng = np.random.default_rng(seed)
+    symbols, places = rng.integers(1, 16, (count, length)).cumsum(1) % 16, rng.integers(length - 1, size=count)
+    for row, place in zip(symbols, places, strict=True):
+        row[place + 1 :] = row[place:-1].copy()
+    return np.eye(16, dtype=np.uint8)[symbols].transpose(0, 2, 1), symbols[np.arange(count), places] % 3
+
+
+def blobs(count, shape, seed=0):
+    """Noise that is smooth along each axis of `shape`."""
+    noise = np.random.default_rng(seed).normal(size=(count, *shape))
+    for axis in range(1, noise.ndim):
+        noise = noise + np.roll(noise, 1, axis) + np.roll(noise, 2, axis)
+    return noise.astype(np.float32)

@@ -29,7 +29,7 @@ def test_a_finished_run_can_be_measured(photo_run, photos, capsys):
 
 
 def test_the_page_is_what_the_stored_results_give():
-    assert page.PAGE.read_text() == page.render(page.Figures())
+    assert page.PAGE.read_text() == page.render()
 
 
 def test_noise_is_told_from_a_real_gain():

@@ -113,7 +113,7 @@ def test_an_interrupted_fit_keeps_the_best_model_so_far(monkeypatch, tmp_path):
     [
         (X, Y[1:], "60 images but y has 59"),
         (X, None, "no labels"),
-        (X.reshape(60, -1), Y, "reshape"),
+        (X.ravel(), Y, "reshape"),
         (X, [None, *Y[1:]], "Label 0 of y is missing"),
         ([*X[:5], {}], Y[:6], r"X\[5\] is not"),
         ([], [], "empty"),

@@ -1,13 +1,14 @@
 """A family and a strategy that are added from outside the package."""
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from itertools import count
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 from made import avidity, run_fit, save_npz, stripes
-from toy_family import DENSE
+from toy_family import DENSE, Dense
 from toy_strategy import Widening
 
 from avidity.budget import start_clock
@@ -19,9 +20,10 @@ from avidity.inference import evaluate
 from avidity.journal import journal_table
 from avidity.models.registry import FAMILIES
 from avidity.progress import Observer
-from avidity.research import register_family, register_strategy
+from avidity.research import EvolvableGenome, choose, register_family, register_strategy
 from avidity.resume import resume
 from avidity.runs.folder import RunFolder
+from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.registry import STRATEGIES
 from avidity.training.optimiser import Optimiser
 
@@ -37,7 +39,7 @@ def registered():
     register_family(DENSE)
     register_strategy("widening", Widening)
     yield
-    del FAMILIES["dense"], STRATEGIES["widening"]
+    del FAMILIES["toy"], STRATEGIES["widening"]
 
 
 def test_they_train_resume_and_export(registered, data, tmp_path, monkeypatch):
@@ -79,6 +81,25 @@ def test_a_plugin_file_brings_them_to_the_command_line_and_to_workers(data, tmp_
     assert fitted.returncode == 0, fitted.stderr
     assert "--plugin FILE.py" in avidity("journal", tmp_path / "run").stderr
     assert avidity("journal", tmp_path / "run", "--plugin", plugin).stdout.count("dense(") == 3
+
+
+def test_auto_races_a_family_that_offers_founders(data, tmp_path, monkeypatch):
+    @dataclass(frozen=True, kw_only=True)
+    class Genes(EvolvableGenome):
+        FRAME: ClassVar = {"width": (4, 8)}
+        kind: str = "toy"
+
+        @classmethod
+        def founders(cls, task, rng):
+            return [[cls.founder(rng, width=width) for width in cls.FRAME["width"]]]
+
+        def decode(self, task):
+            return self.design(Dense(task.image, choose(self.frame["width"], self.FRAME["width"]), task.target.outputs))
+
+    monkeypatch.setitem(FAMILIES, "toy", replace(DENSE, genome=Genes))
+    monkeypatch.setattr(Tuning, "least_for_heat", (1, 0))
+    summary = run_fit(data, tmp_path / "run", steps=80, search={"families": ["chain", "toy"]})
+    assert {kind.title for kind in summary.race} == {"an image network", "a toy network"}
 
 
 def test_a_name_that_is_taken_is_refused(registered):

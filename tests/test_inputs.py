@@ -54,9 +54,9 @@ def test_flattened_images_are_not_taken_for_one(photo_run, width):
         avidity.load(photo_run).predict(np.zeros((6, width), np.uint8))
 
 
-def test_rows_of_signals_are_not_taken_for_one_image():
-    with pytest.raises(avidity.AvidityError, match=r"Reshape it to \(6, 1, 40, -1\)"):
-        one_or_many(np.zeros((6, 40)), "X", Canvas(1, 40, 1, "float32"))
+@pytest.mark.parametrize(("shape", "count"), [((6, 40), 6), ((40,), 1), ((6, 1, 40), 6)])
+def test_each_row_is_a_signal_for_a_model_of_signals(shape, count):
+    assert one_or_many(np.zeros(shape), "X", Canvas(1, 40, 1, "float32")).pixels.shape == (count, 1, 40, 1)
 
 
 @pytest.mark.parametrize("gap", [float("nan"), np.float32("nan"), None])

@@ -10,7 +10,7 @@ from avidity.research import Architecture, Cost, Family, Genome, Geometry, Netwo
 @dataclass(frozen=True)
 class DenseGenome(Genome):
     width: int
-    kind: str = "dense"
+    kind: str = "toy"
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Dense(Architecture):
     input: Geometry
     width: int
     outputs: int
-    kind: str = "dense"
+    kind: str = "toy"
 
     def describe(self):
         return [f"dense({self.width})"]

@@ -9,6 +9,7 @@ from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -31,11 +32,15 @@ def export(ensemble: Ensemble, path: Path) -> float:
         raise AvidityError("ONNX needs the extra of that name. In avidity's folder, run: pip install '.[onnx]'")
     record, canvas = ensemble.record, ensemble.record.canvas
     metadata = {"classes": json.dumps(record.classes), "bands": str(canvas.bands), "dtype": canvas.dtype}
+    if canvas.volume and canvas.voxels:
+        depth, height, width = np.divide(canvas.volume, canvas.voxels)
+        metadata["spacing"] = json.dumps([round(own / min(depth, height, width), 3) for own in (height, width, depth)])
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".avidity-") as scratch, _quietly():
             example = _images(ensemble, 3, 2 * canvas.height + 71, 2 * canvas.width + 83)
             draft = Path(scratch, path.name)
-            program = torch.export.export(ensemble, (example,), dynamic_shapes=[dict.fromkeys(range(3), Dim.DYNAMIC)])
+            varying = dict.fromkeys(range(4 if canvas.volume else 3), Dim.DYNAMIC)
+            program = torch.export.export(ensemble, (example,), dynamic_shapes=[varying])
             difference = _largest_difference(ensemble, write(program, draft, metadata))
             if not difference <= TOLERANCE:
                 raise AvidityError(
@@ -69,8 +74,8 @@ def _write_onnx(program: ExportedProgram, path: Path, metadata: dict[str, str]) 
     exported = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
     assert exported is not None
     graph = exported.model.graph
-    sizes = zip(graph.inputs[0].shape or (), ("batch", "height", "width"), strict=False)
-    exported.rename_axes(dict(sizes))  # type: ignore[arg-type]
+    sizes = zip(graph.inputs[0].shape or (), ("batch", "height", "width", "depth"), strict=True)
+    exported.rename_axes({size: name for size, name in sizes if not isinstance(size, int)})
     for node in graph.all_nodes():
         node.metadata_props.clear()
     exported.model.metadata_props.update(metadata)
@@ -93,7 +98,10 @@ def _images(ensemble: Ensemble, count: int, height: int, width: int) -> Tensor:
     canvas, member, generator = ensemble.record.canvas, ensemble.record.members[0], torch.Generator().manual_seed(0)
     blotches = F.interpolate(torch.randn(count, canvas.bands, 6, 6, generator=generator), (height, width))
     noise = blotches + torch.randn(blotches.shape, generator=generator) / 3
-    pixels = noise.permute(0, 2, 3, 1) * torch.tensor(member.std) + torch.tensor(member.mean)
+    mean, std = (torch.tensor(values).view(canvas.bands, -1).mean(1) for values in (member.mean, member.std))
+    pixels = noise.permute(0, 2, 3, 1) * std + mean
+    # A volume's depth varies too.
+    pixels = torch.cat([pixels, pixels[..., :count]], 3) if canvas.volume else pixels
     dtype = getattr(torch, canvas.dtype)
     return (pixels if dtype.is_floating_point else pixels.clamp(0, torch.iinfo(dtype).max)).to(dtype).contiguous()
 

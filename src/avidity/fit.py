@@ -56,7 +56,7 @@ def open_runner(
 
 
 def _check_starts(strategy: str, search: SearchSettings, starts: Sequence[Genome]) -> None:
-    if not {start.kind for start in starts} <= set(strategy_named(strategy).families):
+    if not all(isinstance(start, strategy_named(strategy).genomes) for start in starts):
         raise AvidityError(f"These genomes are not of a space that {strategy} searches. Leave out --strategy.")
     if search.keep_searching and not starts:
         raise AvidityError("--keep-searching needs something to go on from. Add --from RUN or --genome FILE.json.")

@@ -13,6 +13,7 @@ from torch import nn
 from avidity.engine import Proposal, Trial
 from avidity.errors import AvidityError
 from avidity.models import Architecture, Cost, Genome, Network
+from avidity.models.design import Design, EvolvableGenome
 from avidity.models.genes import choose, reflect
 from avidity.models.graph.genome import HYPER_PARAMETERS, Value
 from avidity.models.graph.operations import BUILDERS
@@ -22,11 +23,12 @@ from avidity.strategies.base import Strategy
 from avidity.strategies.clonal import Birth, Child, Evaluator, Space
 from avidity.strategies.immunes.algorithms import ALGORITHMS
 from avidity.strategies.registry import STRATEGIES
-from avidity.task import Geometry, Shape
+from avidity.task import Geometry, Shape, Task
 from avidity.training.recipe import Recipe
 
 __all__ = ["Evaluated", "Shape", "Space", "choose", "reflect", "register_operation", "search"]
 __all__ += ["Architecture", "Cost", "Family", "Genome", "Geometry", "Network", "register_family"]
+__all__ += ["Design", "EvolvableGenome", "Task"]
 __all__ += ["Proposal", "Recipe", "Strategy", "Trial", "register_strategy"]
 
 

@@ -29,7 +29,7 @@ from avidity.progress import Observer
 from avidity.report.page import write_report
 from avidity.report.thumbnails import MISTAKES, save_thumbnails
 from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder
-from avidity.runs.summary import Summary
+from avidity.runs.summary import RacedKind, Summary
 from avidity.settings import Settings
 from avidity.strategies.base import Problem, SearchResult
 from avidity.strategies.registry import strategy_named
@@ -147,7 +147,19 @@ class RoundRunner:
             steps=history.round.earlier_steps + budget.steps_spent,
             seconds=round(budget.clock(), 2),
             device=str(self._trainer.hardware.device),
+            race=_race(history, selection),
         )
+
+
+def _race(history: History, selection: Selection) -> tuple[RacedKind, ...]:
+    """Return how each kind of network did in this round's race, best first."""
+    last = {t.architecture.title: t for t in history.this_round if t.role == "race" and not t.failure}
+
+    def weight(title: str) -> float:
+        return sum(own for member, own in selection.weights.items() if history[member].architecture.title == title)
+
+    kinds = (RacedKind(title, trial.generation + 1, trial.accuracy, weight(title)) for title, trial in last.items())
+    return tuple(sorted(kinds, key=lambda kind: (-kind.heats, -kind.accuracy)))
 
 
 def _select(builder: EnsembleBuilder, result: SearchResult, most: int) -> Selection:

@@ -69,6 +69,7 @@ class SearchSettings(_Section):
     clones: int = Field(1, ge=1)
     newcomers: int = Field(0, ge=0)
     method: Literal["clonal", "random"] = "clonal"
+    families: Annotated[tuple[str, ...], Field(min_length=1)] | None = None
     inherit: bool = True
     rho: float = Field(1.5, ge=0)
     final_training: bool = True

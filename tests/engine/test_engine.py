@@ -9,8 +9,7 @@ from avidity.engine.engine import Engine, ReplayError, Workspace
 from avidity.engine.executor import LocalExecutor
 from avidity.engine.history import Round
 from avidity.engine.trial import Proposal
-from avidity.models.chain.genome import decode
-from avidity.models.chain.operators import Size, founder
+from avidity.models.chain.founders import Size, founder
 from avidity.runs.folder import RunFolder
 from avidity.training.device import choose_hardware
 from avidity.training.recipe import Recipe
@@ -34,7 +33,7 @@ def new_engine(data, tmp_path):
 @pytest.fixture
 def proposal(data):
     genome = founder(Size(8, 8), data.task, Random(0))
-    return Proposal(genome, decode(genome, data.task).architecture, Recipe(8), data.split(0), Allowance(steps=2))
+    return Proposal(genome, genome.decode(data.task).architecture, Recipe(8), data.split(0), Allowance(steps=2))
 
 
 def test_weights_pass_only_to_a_trial_that_is_scored_on_images_that_they_never_saw(new_engine, proposal, data):

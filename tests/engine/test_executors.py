@@ -10,8 +10,7 @@ from made import read, save_npz, stripes
 
 from avidity.budget import Allowance, Budget, start_clock
 from avidity.engine.workers import Where, start_workers
-from avidity.models.chain.genome import decode
-from avidity.models.chain.operators import Size, founder
+from avidity.models.chain.founders import Size, founder
 from avidity.training.device import choose_hardware
 from avidity.training.job import Job
 from avidity.training.patience import Patience
@@ -33,7 +32,7 @@ def executor(request, data):
 
 @pytest.fixture(scope="module")
 def job(data):
-    design = decode(founder(Size(8, 8), data.task, Random(0)), data.task)
+    design = founder(Size(8, 8), data.task, Random(0)).decode(data.task)
     return Job(design.architecture, Recipe(8), data.split(0), Allowance(steps=3))
 
 

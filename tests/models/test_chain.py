@@ -7,9 +7,9 @@ from hypothesis import strategies as st
 from torch.utils.flop_counter import FlopCounterMode
 
 from avidity.budget import Allowance, start_clock
-from avidity.models.chain.genome import LAYER, decode
+from avidity.models.chain.founders import Size, founder
+from avidity.models.chain.genome import LAYER
 from avidity.models.chain.network import ChainNetwork
-from avidity.models.chain.operators import Size, founder, grow, mutate, newcomer
 from avidity.models.genes import draw, express
 from avidity.models.inheritance import inherit
 from avidity.models.layers.depthwise import DepthwiseConv2d
@@ -35,7 +35,7 @@ def evolve(task, seed, moves):
     rng = Random(seed)
     genome = founder(Size(16, 8), task, rng, poses=bool(seed % 2))
     for move in moves:
-        genome = mutate(genome, 1.0, rng) if move is mutate else move(genome, rng)
+        genome = genome.mutated(1.0, rng) if move == "mutated" else getattr(genome, move)(rng)
     return genome
 
 
@@ -54,12 +54,12 @@ def trained(design, images, parent=None):
     return network.eval()
 
 
-@given(tasks, st.integers(0, 9999), st.lists(st.sampled_from([mutate, grow, newcomer]), max_size=5))
+@given(tasks, st.integers(0, 9999), st.lists(st.sampled_from(["mutated", "grown", "newcomer"]), max_size=5))
 def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, moves):
     torch.manual_seed(seed)
     network = None
     for genome in (evolve(task, seed, moves[:-1]), evolve(task, seed, moves)):
-        design = decode(genome, task)
+        design = genome.decode(task)
         shape = design.architecture.input
         images = torch.randn(4, shape.channels, shape.height, shape.width)
         network = trained(design, images, network)
@@ -75,7 +75,7 @@ def test_any_genome_inherits_trains_and_costs_what_was_foretold(task, seed, move
 @given(st.integers(1, 40), st.integers(1, 5), st.integers(0, 9999))
 def test_no_strided_convolution_ends_one_pixel_wide(height, width, seed):
     task = Task(Geometry(3, height, width), Classification(range(2)))
-    architecture = decode(evolve(task, seed, [newcomer]), task).architecture
+    architecture = evolve(task, seed, ["newcomer"]).decode(task).architecture
     strides = [architecture.stem.stride, *(block.convs[0].stride for block in architecture.blocks)]
     assert all(stride == 1 or shape.width > 1 for stride, shape in zip(strides, architecture.shapes(), strict=True))
 
@@ -87,7 +87,7 @@ def test_a_depthwise_convolution_is_the_same_on_every_device(device):
 
 
 def test_the_stem_whitens():
-    network, images = ChainNetwork(decode(FOUNDER, TASK).architecture), IMAGES.cumsum(3).repeat(4, 1, 1, 1)
+    network, images = ChainNetwork(FOUNDER.decode(TASK).architecture), IMAGES.cumsum(3).repeat(4, 1, 1, 1)
     network.stem.fit(images)
     positive, negative = network.stem(images)[..., ::2, ::2].chunk(2, dim=1)
     signal = (positive - negative).transpose(0, 1).flatten(1)
@@ -95,9 +95,9 @@ def test_the_stem_whitens():
 
 
 def test_a_grown_child_starts_as_its_parent():
-    parent = trained(decode(FOUNDER, TASK), IMAGES)
+    parent = trained(FOUNDER.decode(TASK), IMAGES)
     for seed in range(5):
-        child = ChainNetwork(decode(grow(FOUNDER, Random(seed)), TASK).architecture).eval()
+        child = ChainNetwork(FOUNDER.grown(Random(seed)).decode(TASK).architecture).eval()
         share = inherit(child, parent.state_dict())
         assert all(torch.equal(child.state_dict()[name], tensor) for name, tensor in parent.state_dict().items())
         assert share == parent.architecture.cost().parameters / child.architecture.cost().parameters
@@ -105,10 +105,10 @@ def test_a_grown_child_starts_as_its_parent():
 
 
 def test_a_wider_layer_with_a_larger_kernel_keeps_its_function():
-    parent, (first, second, *rest) = trained(decode(FOUNDER, TASK), IMAGES), FOUNDER.layers
+    parent, (first, second, *rest) = trained(FOUNDER.decode(TASK), IMAGES), FOUNDER.layers
     genes = draw(LAYER, Random(0), **express(second.genes, LAYER) | {"widen": 2.0, "kernel": 5})
     child = ChainNetwork(
-        decode(replace(FOUNDER, layers=(first, replace(second, genes=genes), *rest)), TASK).architecture
+        replace(FOUNDER, layers=(first, replace(second, genes=genes), *rest)).decode(TASK).architecture
     )
     assert 0.3 < inherit(child, parent.state_dict()) < 1
     assert torch.allclose(child.eval()(IMAGES), parent(IMAGES), atol=1e-4)

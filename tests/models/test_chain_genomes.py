@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 
-from avidity.models.chain.genome import ChainGenome, decode
-from avidity.models.chain.operators import Size, founder, grow, mutate
+from avidity.models.chain.founders import Size, founder
+from avidity.models.chain.genome import ChainGenome
 from avidity.models.genes import express, perturb
 from avidity.strategies.clonal import mutation_rate
 from avidity.task import Geometry, Task
@@ -27,20 +27,20 @@ def test_the_ends_of_the_range_have_bins():
 
 def test_mutation_follows_equation_one():
     rng, rate = Random(0), mutation_rate(affinity=1, rho=3)
-    clones = [mutate(FOUNDER, rate, rng) for _ in range(3000)]
+    clones = [FOUNDER.mutated(rate, rng) for _ in range(3000)]
     spread = np.std([[layer.genes["kernel"] for layer in clone.layers] for clone in clones], axis=0)
     assert np.allclose(spread * 3, rate / 4 * np.arange(1, 7) / 6, rtol=0.06)
     assert np.isclose(rate / mutation_rate(affinity=0, rho=3), np.exp(-3))
 
 
 def test_growth_adds_one_block_and_keeps_the_others():
-    before = decode(FOUNDER, TASK).architecture.blocks
+    before = FOUNDER.decode(TASK).architecture.blocks
     for seed in range(20):
-        after = decode(grow(FOUNDER, Random(seed)), TASK).architecture.blocks
+        after = FOUNDER.grown(Random(seed)).decode(TASK).architecture.blocks
         assert len(after) == len(before) + 1
         assert set(before) < set(after)
 
 
 def test_a_genome_survives_json():
-    adapter, genome = TypeAdapter(ChainGenome), grow(FOUNDER, Random(1))
+    adapter, genome = TypeAdapter(ChainGenome), FOUNDER.grown(Random(1))
     assert adapter.validate_json(adapter.dump_json(genome)) == genome

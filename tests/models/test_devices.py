@@ -2,6 +2,7 @@
 
 import copy
 from itertools import product
+from random import Random
 
 import pytest
 import torch
@@ -14,11 +15,15 @@ from avidity.models.graph.genome import HYPER_PARAMETERS, Graph, Node
 from avidity.models.graph.operations import BUILDERS
 from avidity.models.layout import layout_on, to_device
 from avidity.models.registry import build_network
+from avidity.models.residual.genome import ResidualGenome
+from avidity.models.shared.genome import SharedGenome
 from avidity.models.trunk.network import Trunk
-from avidity.task import Geometry
+from avidity.task import Geometry, Task
+from avidity.task.classification.target import Classification
 from avidity.training.device import full_float32
 
 IMAGE = Geometry(3, 13, 10)
+TASK = Task(IMAGE, Classification(range(3)))
 
 
 def graphs(operation):
@@ -44,7 +49,20 @@ def chains(attention):
         yield Chain(Geometry(3, 12, 12), Stem(3, 1), blocks, pooling, 0.0, 3, poses)
 
 
+def residuals(axes):
+    for stride, head in ((1, "pooled"), (2, "positions")):
+        traits = {"width": 8, "kernel": 3, "stem_stride": stride, "halvings": stride - 1, "depth": 2, "dilation": 2}
+        yield ResidualGenome.founder(Random(0), axes=axes, head=head, **traits).decode(TASK).architecture
+
+
+def shared(kernel):
+    traits = {"width": 8, "kernel": kernel, "stem_stride": 2, "halvings": 1, "depth": 1, "head_width": 64}
+    yield SharedGenome.founder(Random(0), **traits).decode(TASK).architecture
+
+
 FAMILIES = [
+    *((residuals, axes) for axes in ResidualGenome.FRAME["axes"]),
+    (shared, 3),
     *((graphs, operation) for operation in HYPER_PARAMETERS),
     *((stacks, operation) for operation in CELL_OPERATIONS),
     *((chains, attention) for attention in ("none", "eca", "rcam")),

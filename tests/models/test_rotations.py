@@ -3,8 +3,7 @@ from random import Random
 import pytest
 import torch
 
-from avidity.models.chain.genome import decode
-from avidity.models.chain.operators import Size, founder
+from avidity.models.chain.founders import Size, founder
 from avidity.models.chain.rotations import with_every_rotation, with_one_rotation_each
 from avidity.task import Geometry, Task
 from avidity.task.classification.target import Classification
@@ -36,4 +35,4 @@ def test_a_prediction_hears_each_pose_on_the_image_in_that_pose(poses):
 def test_only_turns_that_fit_the_image_and_can_be_told_apart_are_poses(width, symmetry, poses):
     task = Task(Geometry(1, 8, width), Classification(range(3)))
     genome = founder(Size(16, 8), task, Random(0), poses=True, symmetry=symmetry)
-    assert decode(genome, task).architecture.poses == poses
+    assert genome.decode(task).architecture.poses == poses

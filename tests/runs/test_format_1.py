@@ -18,6 +18,7 @@ from avidity.resume import resume
 from avidity.runs.folder import RunFolder
 from avidity.runs.migrations import upgraded_trial
 from avidity.starts import starts_from_run
+from avidity.strategies.pretrained.tuning import PretrainedTuning
 
 SAVED = Path(__file__).with_name("format-1")
 X, Y = stripes(45, size=(8, 8), bands=1)
@@ -49,7 +50,10 @@ def test_its_trials_get_roles_and_it_is_reported(run):
     assert "checks" in write_report(folder).read_text()
 
 
-def test_the_roles_that_format_1_implied_are_those_that_a_run_records_now(data, trunk_file, photo_run, tmp_path):
+def test_the_roles_that_format_1_implied_are_those_that_a_run_records_now(
+    data, trunk_file, photo_run, tmp_path, monkeypatch
+):
+    monkeypatch.setattr(PretrainedTuning, "most_heads", 8)
     options = {"steps": 60, "search": {"share": 0.5}, "pretrained": True, "backbones": [str(trunk_file)]}
     lines = fit_with_notes(data, tmp_path / "new", **options)[1].journal() + RunFolder.open(photo_run).journal()
     assert [upgraded_trial({key: line[key] for key in line.keys() - {"role"}}) for line in lines] == lines

@@ -5,13 +5,15 @@ import numpy as np
 import pytest
 from made import fit_with_notes, read, save_npz, stripes
 
+from avidity.engine.history import read_journal
 from avidity.errors import AvidityError
 from avidity.inference import evaluate
 from avidity.runs.folder import FOLDS, MODEL, held_out_file
 from avidity.settings import resolve_settings
 from avidity.starts import starts_from_file, starts_from_run
 from avidity.strategies.immunes.scaling import partial_split
-from avidity.strategies.papers import final_split
+from avidity.strategies.splits import final_split
+from avidity.task import Geometry
 
 
 @pytest.fixture(scope="module")
@@ -128,9 +130,7 @@ def test_transfer_takes_a_new_resolution_but_not_another_space(data, other_data,
     _, moved, _ = fit_with_notes(
         other_data, tmp_path / "moved", starts, steps=9, immunes={"resolution": 32}, ensemble={"max_members": 1}
     )
-    assert [line["architecture"]["input"] for line in moved.journal()] == [
-        {"channels": 3, "height": 10, "width": 14, "tiles": 0}
-    ]
+    assert [trial.architecture.input for trial in read_journal(moved)] == [Geometry(3, 10, 14)]
     with pytest.raises(AvidityError, match="other operations"):
         fit_with_notes(
             data, tmp_path / "on", starts, steps=9, preset="immunes-cifar10", search={"keep_searching": True}

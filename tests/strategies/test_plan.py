@@ -5,7 +5,6 @@ from avidity.budget import Budget, TimeBudget
 from avidity.engine import CostModel
 from avidity.engine.executor import LocalExecutor
 from avidity.ensemble.limits import Limits
-from avidity.models.chain.genome import decode
 from avidity.progress import Observer
 from avidity.settings import Settings
 from avidity.strategies.auto.plan import make_plan
@@ -52,7 +51,7 @@ def test_more_budget_buys_larger_networks_a_search_and_more_members(data):
 
 def test_with_many_epochs_lineages_with_rotation_labels_alternate_with_plain_ones(data):
     def rotations(steps, **settings):
-        return [decode(genome, data.task).architecture.poses for genome in plan(data, steps, **settings).founders]
+        return [genome.decode(data.task).architecture.poses for genome in plan(data, steps, **settings).founders]
 
     assert (rotations(300), rotations(30_000)) == ([1], [4, 1])
     assert rotations(30_000, augmentation={"poses": False}) == rotations(300_000, training={"batch_size": 2}) == [1]

@@ -152,7 +152,8 @@ def test_a_damaged_file_in_the_cache_is_downloaded_again(mock_hub, trunk_file):
 
 
 @pytest.mark.parametrize("bands", [1, 5])
-def test_grey_and_many_band_images_use_a_trunk_from_a_file(trunk_file, tmp_path, bands):
+def test_grey_and_many_band_images_use_a_trunk_from_a_file(trunk_file, tmp_path, bands, monkeypatch):
+    monkeypatch.setattr(PretrainedTuning, "most_heads", 8)
     data, options = task(tmp_path, bands), {"steps": 20, "pretrained": True, "backbones": [str(trunk_file)]}
     _, run, _ = fit_with_notes(data, tmp_path / "run", **options)
     assert any(line["id"] in run.members() for line in trunk_lines(run))

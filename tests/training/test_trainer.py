@@ -14,8 +14,7 @@ from made import read, save_npz, stripes
 
 from avidity.budget import Allowance, start_clock
 from avidity.errors import AvidityError
-from avidity.models.chain.genome import decode
-from avidity.models.chain.operators import Size, founder
+from avidity.models.chain.founders import Size, founder
 from avidity.task import Geometry
 from avidity.training import cache
 from avidity.training.device import choose_device, choose_hardware
@@ -37,7 +36,7 @@ def data(path):
 
 @pytest.fixture(scope="module")
 def job(data):
-    design = decode(founder(Size(16, 8), data.task, Random(0), shift=0.125, dropout=0.1), data.task)
+    design = founder(Size(16, 8), data.task, Random(0), shift=0.125, dropout=0.1).decode(data.task)
     return Job(design.architecture, Recipe(16, design.augmentation), data.split(1), Allowance(steps=40), seed=7)
 
 
@@ -96,7 +95,7 @@ def test_images_that_exceed_memory_train_from_a_mapped_file(data, job):
 
 
 def test_a_network_too_large_for_the_machine_is_never_built(data, job):
-    huge = decode(founder(Size(16, 128, 3), data.task, Random(0)), data.task).architecture
+    huge = founder(Size(16, 128, 3), data.task, Random(0)).decode(data.task).architecture
     worker = Trainer(data, with_memory(20_000_000), start_clock())
     assert (worker.run(replace(job, architecture=huge)).failure, worker.run(job).failure) == ("too large", None)
 

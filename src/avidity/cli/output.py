@@ -52,6 +52,8 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
         f"from {summary.candidates} candidate(s) in {summary.seconds:.0f}s on {summary.device}."
     )
+    for sentence in summary.race_in_words:
+        print(printable(sentence))
     if summary.latency_ms:
         report = printable(str(Path(summary.run, "report.html")))
         print(f"One image takes {summary.latency_ms:.1f} ms. The report is {report}")

@@ -51,7 +51,7 @@ def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
             for key, member in keys.items()
             if (heading := key.removesuffix(f"_{name}").removeprefix(f"{name}_")) != key or len(parts) == 1
         }
-        return _with_columns(replace(part, notes=notes), path, extras, group)
+        return _with_columns(replace(part, notes=part.notes + notes), path, extras, group)
 
     return {part: partial(load, *names) for part, names in parts.items()}
 

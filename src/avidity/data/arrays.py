@@ -1,5 +1,6 @@
 """Reads images and labels that are given as arrays."""
 
+import math
 from collections.abc import Iterator
 from copy import copy
 from typing import Any
@@ -33,18 +34,21 @@ _FAR_WIDER = 16
 class ArrayImages:
     """An array of images that implements the Images protocol.
 
-    The array may have its channels first, last or not at all, and may be memory-mapped. `origin` names it in messages.
+    The array may have its channels first, last or not at all, and may be memory-mapped. A signal is read as an image of
+    one row. `origin` names the array in messages.
     """
 
     def __init__(self, array: NDArray[Any], origin: str) -> None:
         if array.dtype.kind not in "buif":
             raise AvidityError(f"{origin} holds {array.dtype}, not numbers. Save pixels as uint8, uint16 or float.")
-        if array.ndim not in (3, 4) or 0 in array.shape:
+        if array.ndim not in (2, 3, 4) or 0 in array.shape:
             raise AvidityError(
                 f"{origin} has shape {array.shape}. Images need (count, height, width) or "
-                "(count, height, width, bands), with at least one image; reshape the array."
+                "(count, height, width, bands), and signals (count, length), with a count of at least one; "
+                "reshape the array."
             )
-        self.origin = origin
+        self.origin, self._are_signals = origin, array.ndim == 2
+        array = array[:, None] if self._are_signals else array
         self.pixels = array[..., None] if array.ndim == 3 else channels_last(array)
 
     def name(self, row: int) -> str:
@@ -59,6 +63,13 @@ class ArrayImages:
 
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
         bands, dtype = self.pixels.shape[3], stored_type(self.pixels.dtype)
+        if canvas.volume:
+            raise AvidityError(
+                f"{self.origin} is an array, whose orientation and spacing are unknown, and this model was trained on "
+                "files of volumes. Give NIfTI files or TIFF stacks like those."
+            )
+        if self._are_signals and canvas.height > 1:
+            raise _flattened(self.origin, (len(self), self.pixels.shape[2]), canvas)
         if not bands_convert(bands, canvas):
             raise AvidityError(
                 f"{self.origin} has {bands} band(s) but the training images have {canvas.bands}. "
@@ -91,13 +102,19 @@ class ArrayImages:
 
 def one_or_many(array: NDArray[Any], origin: str, canvas: Canvas) -> ArrayImages:
     """Wrap an array given for prediction, using the training images' shape to tell one image from a stack of them."""
+    if (canvas.height, canvas.bands) == (1, 1) and array.ndim in (1, 2):
+        return ArrayImages(np.atleast_2d(array), origin)
     if array.ndim == 2 and _looks_flattened(array.shape, canvas):
-        raise AvidityError(
-            f"{origin} has shape {array.shape}, which looks like flattened images. "
-            f"Reshape it to ({len(array)}, {canvas.height}, {canvas.width}, -1)."
-        )
+        raise _flattened(origin, array.shape, canvas)
     is_one = array.ndim == 2 or (array.ndim == 3 and _has_an_axis_of_bands(array.shape, canvas))
     return ArrayImages(array[None] if is_one else array, origin)
+
+
+def _flattened(origin: str, shape: tuple[int, ...], canvas: Canvas) -> AvidityError:
+    return AvidityError(
+        f"{origin} has shape {shape}, which looks like flattened images. "
+        f"Reshape it to ({shape[0]}, {canvas.height}, {canvas.width}, -1)."
+    )
 
 
 def _looks_flattened(shape: tuple[int, ...], canvas: Canvas) -> bool:
@@ -125,10 +142,21 @@ def checksums(pixels: Pixels) -> list[int]:
 
 def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:
     """Pair an array of images with an array of labels. `origin` names them in messages."""
-    part = LabelledImages(ArrayImages(images, origin), as_labels(labels, origin))
+    part = LabelledImages(ArrayImages(images, origin), as_labels(labels, origin), notes_on_signals(images, origin))
     if len(part.images) != len(part.labels):
         raise AvidityError(f"{origin} has {len(images)} images but {len(labels)} labels. Give one label per image.")
     return part
+
+
+def notes_on_signals(array: NDArray[Any], origin: str) -> tuple[str, ...]:
+    """Return a note if the rows of a 2-D array are read as signals, although they could be flattened square images."""
+    for bands in (1, 3) if array.ndim == 2 else ():
+        if bands * (side := math.isqrt(array.shape[1] // bands)) ** 2 == array.shape[1]:
+            return (
+                f"Each row of {origin} is read as a signal of {array.shape[1]:,} values. If the rows are flattened "
+                f"{side}x{side} images, reshape the array, which will give a better model.",
+            )
+    return ()
 
 
 def channels_last(array: NDArray[Any]) -> NDArray[Any]:

@@ -12,14 +12,23 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from avidity.data.images import Canvas, Chunk, bands_convert, checksum, to_canvas, with_margins
+from avidity.data.images import (
+    Canvas,
+    Chunk,
+    as_tensor,
+    bands_convert,
+    checksum,
+    to_canvas,
+    volumes_to_canvas,
+    with_margins,
+)
 from avidity.data.no_data import Extremes, extremes
 from avidity.data.pictures import Bitmap, Picture, Size, open_picture
 from avidity.errors import AvidityError
 from avidity.task import resize
 
 # Unreadable formats are listed too, so that such files are reported instead of silently ignored.
-_SUFFIXES = "avif bmp btf dcm gif heic heif jfif jp2 jpe jpeg jpg jxl pbm pgm png pnm ppm tga tif tiff webp"
+_SUFFIXES = "avif bmp btf dcm gif heic heif jfif jp2 jpe jpeg jpg jxl nii nii.gz pbm pgm png pnm ppm tga tif tiff webp"
 _IMAGE_ENDINGS = tuple(f".{suffix}" for suffix in _SUFFIXES.split())
 _SAMPLE_SIZE, _LARGEST_CHUNK = 32, 32
 """The most images in the sample of a data set, and the most images in one chunk."""
@@ -63,14 +72,20 @@ class FileImages:
         """
         sample, problems = self.sample().files, []
         forms: dict[ImageFile, tuple[int, int, int, str]] = {}
+        volumes: list[tuple[int, ...]] = []
         for file in sample:
             try:
                 picture = open_picture(file.content())
                 forms[file] = picture.height, picture.width, 3 if picture.bands == 1 else picture.bands, picture.dtype
+                volumes += [(picture.height, picture.width, picture.bands, *picture.extent)] if picture.extent else []
             except Exception as error:
                 problems.append(_problem(file, error))
         if not forms:
             raise AvidityError(f"None of the {len(sample)} images that were tried can be read. {problems[0]}")
+        if 2 * len(volumes) > len(forms):
+            height, width, depth, deep_side, high_side, wide_side = map(median_low, zip(*volumes, strict=True))
+            extent, voxels = (deep_side, high_side, wide_side), (depth, height, width)
+            return Canvas(height, width, depth, "float32", volume=extent, voxels=voxels)
         heights, widths, bands, dtypes = zip(*forms.values(), strict=True)
         deep = (file for file, form in forms.items() if form[3] == "uint16")
         can_mix = set(dtypes) == {"uint8", "uint16"} and all(map(_uses_sixteen_bits, deep))
@@ -143,8 +158,27 @@ def _fills_range(pixels: Bitmap) -> bool:
     return not 0 < pixels.max() < _FOURTEEN_BITS
 
 
+def _require_finite(pixels: Bitmap) -> None:
+    if pixels.dtype.kind == "f" and not np.isfinite(pixels).all():
+        row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
+        raise ValueError(f"it has NaN or infinity at row {row}, column {column}; replace such values")
+
+
+def _volume_on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> tuple[Tensor, Extremes]:
+    if not canvas.volume:
+        raise ValueError(f"it is a volume of {picture.bands} slices, but training did not read files of volumes")
+    if not picture.extent:
+        raise ValueError("it is not a volume, as the training files are; mark a TIFF's pages as depth or time")
+    _require_finite(pixels := picture.decode(None))
+    # Slices come and go with resizing, so they share the extremes of the whole volume.
+    found = extremes(pixels.reshape(1, len(pixels), -1, 1), draft=draft).repeat(canvas.bands, 1)
+    return volumes_to_canvas(as_tensor(pixels[None]), picture.extent, canvas), found
+
+
 def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> tuple[Tensor, Extremes | None]:
     """Decode an image and convert it to the canvas. Also return its extreme values, unless the canvas is 8-bit."""
+    if picture.extent or canvas.volume:
+        return _volume_on_canvas(picture, canvas, draft)
     if not bands_convert(picture.bands, canvas):
         bands = "is a grey or colour image" if picture.bands in (1, 3) else f"has {picture.bands} bands"
         raise ValueError(f"it {bands}, but the training images have {canvas.bands} band(s)")
@@ -155,9 +189,7 @@ def _on_canvas(picture: Picture, canvas: Canvas, draft: bool) -> tuple[Tensor, E
         # The store rounds to uint8 anyway, and resizing uint8 takes a fraction of the time.
         image = torch.from_numpy(np.array(pixels[None], order="C")).permute(0, 3, 1, 2)
         return with_margins(resize(image, height, width), canvas), None
-    if picture.dtype == "float32" and not np.isfinite(pixels).all():
-        row, column, _ = np.argwhere(~np.isfinite(pixels))[0]
-        raise ValueError(f"it has NaN or infinity at row {row}, column {column}; replace such values")
+    _require_finite(pixels)
     if (picture.dtype, canvas.dtype) == ("uint16", "uint8") and (picture.states_depth or _fills_range(pixels)):
         return to_canvas(pixels[None], canvas) / 257, None
     if picture.dtype != canvas.dtype != "float32":

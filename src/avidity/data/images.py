@@ -24,6 +24,7 @@ from avidity.errors import AvidityError
 from avidity.task import Geometry, Label, resize
 from avidity.task.mosaic import MOSAIC_SIDE, mosaic_lines
 from avidity.task.resize import pad, size_within
+from avidity.task.volumes import Extent, on_grid, standardised
 
 Pixels = NDArray[Any]
 """A batch of images, with shape (count, height, width, bands)."""
@@ -59,10 +60,16 @@ class Canvas:
     """The range that each band is clipped to before resizing. It is empty unless there are no-data values."""
     scale: Scale | None = None
     """The range of the training images' pixel values, once they have been read."""
+    volume: Extent | None = None
+    """For files of volumes, whose slices are the bands, the proportions of a typical training volume."""
+    voxels: Extent | None = None
+    """That volume's number of voxels along each axis. With `volume`, it gives the typical spacing."""
+    scales_each: bool = False
+    """Whether each volume is standardised on its own."""
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry(self.bands, self.height, self.width)
+        return Geometry(self.bands, self.height, self.width, is_volume=bool(self.volume))
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -200,6 +207,16 @@ def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
         return with_bands(clipped(as_tensor(pixels.take(rows, 1).take(columns, 2)), canvas), canvas.bands)
     height, width = canvas.inner_size(pixels.shape[1:3])
     return with_margins(with_bands(resize(_narrowed(pixels, width, canvas), height, width), canvas.bands), canvas)
+
+
+def volumes_to_canvas(volumes: Tensor, extent: Extent | None, canvas: Canvas) -> Tensor:
+    """Convert volumes of (count, depth, height, width) to the canvas. With no `extent`, their spacing is typical."""
+    assert canvas.volume and canvas.voxels
+    sizes, typical = (extent, canvas.volume) if extent else (volumes.shape[1:], canvas.voxels)
+    # All slices have the same limits.
+    volumes = clipped(volumes, replace(canvas, limits=canvas.limits[:1]))
+    volumes = on_grid(volumes, sizes, (canvas.bands, canvas.height, canvas.width), typical)
+    return standardised(volumes) if canvas.scales_each else volumes
 
 
 def with_margins(images: Tensor, canvas: Canvas) -> Tensor:

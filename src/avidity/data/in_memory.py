@@ -15,7 +15,7 @@ from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 from avidity.data.array_files import idx_parts
-from avidity.data.arrays import ArrayImages, as_labels, channels_last, one_or_many, refuse_missing
+from avidity.data.arrays import ArrayImages, as_labels, channels_last, notes_on_signals, one_or_many, refuse_missing
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.images import Canvas, Images, LabelledImages
 from avidity.data.pictures import picture_of
@@ -47,7 +47,8 @@ def as_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> Data:
     for name, column in columns.items():
         if len(column) != len(images):
             raise AvidityError(f"X has {len(images)} images but {name} has {len(column)} entries. Give one per image.")
-    return InMemory(LabelledImages(images, columns.pop("y"), columns=columns))
+    notes = notes_on_signals(as_array(X), "X") if isinstance(images, ArrayImages) else ()
+    return InMemory(LabelledImages(images, columns.pop("y"), notes, columns=columns))
 
 
 def as_inputs(X: Any, canvas: Canvas) -> list[Images]:

@@ -67,11 +67,11 @@ def is_usual_mark(values: NDArray[np.float64]) -> NDArray[np.bool_]:
     return np.isin(np.abs(values), _USUAL_NO_DATA) | (np.abs(values) > _HUGE)
 
 
-def find_no_data(found: Extremes, dtype: str) -> Findings:
+def find_no_data(found: Extremes, dtype: str, *, may_leave_out: bool = True) -> Findings:
     """Find the no-data values and the outlier images in a data set, given the extreme values of every image."""
     ranges = np.array([_range_of_data(band) for band in found.swapaxes(0, 1)])
     is_mark = (found < ranges[:, :1]) | (found > ranges[:, 1:])
-    marked, few = np.asarray(is_mark.any((1, 2))), min(_MOST_LEFT_OUT, len(found) // 10)
+    marked, few = np.asarray(is_mark.any((1, 2))), min(_MOST_LEFT_OUT, len(found) // 10) * may_leave_out
     if marked.sum() <= few:
         return Findings(marked | _outliers(found, few), np.zeros_like(marked), [], ())
     limits = ranges + np.diff(ranges) * [-_MARGIN, _MARGIN]

@@ -14,6 +14,8 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from avidity.data.deep import deep_pixels
 from avidity.data.limits import MOST_PIXELS
+from avidity.data.nifti import open_nifti
+from avidity.task.volumes import Extent
 
 Bitmap = NDArray[Any]
 """The pixels of one image, with shape (height, width, bands)."""
@@ -44,6 +46,8 @@ class Picture:
     is_jpeg: bool = False
     states_depth: bool = False
     """Whether the file declares 10 or 12 bits. Its values are then scaled to 16 bits, so low values do mean dark."""
+    extent: Extent | None = None
+    """For a volume, whose slices are its bands, its physical proportions."""
 
     def __post_init__(self) -> None:
         if self.height * self.width * max(self.bands, 4) > 4 * MOST_PIXELS:
@@ -58,6 +62,9 @@ def open_picture(content: bytes) -> Picture:
         return Picture(height, width, bands, dtype, lambda _: pixels.astype(dtype, copy=False))
     if content.startswith(_TIFF_SIGNATURES) and (picture := _scientific_tiff(content)):
         return picture
+    if scan := open_nifti(content):
+        depth, height, width = scan.voxels
+        return Picture(height, width, depth, "float32", lambda _: scan.decode(), extent=scan.extent)
     try:
         image = Image.open(io.BytesIO(content))
     except UnidentifiedImageError:
@@ -110,15 +117,15 @@ def _scientific_tiff(content: bytes) -> Picture | None:
     page, sizes = series.keyframe, dict(zip(series.axes, series.shape, strict=True))
     if any(not other.keyframe.is_reduced for other in others):
         raise ValueError("it holds several separate images; save one image a file")
-    for axis, name in _STACK_AXES.items():
-        if sizes.get(axis, 1) > 1:
-            raise ValueError(
-                f"it is a {name} stack of {sizes[axis]} planes; save one plane or a projection a file, "
-                "or mark the planes as channels"
-            )
     planes = series.size // (sizes["Y"] * sizes["X"])
-    if planes // page.samplesperpixel > _MOST_PAGES and "C" not in sizes:
-        raise ValueError(f"its {len(series)} pages look like a stack; save one plane or a projection a file")
+    stacks = {name: sizes[axis] for axis, name in _STACK_AXES.items() if sizes.get(axis, 1) > 1}
+    if not stacks and planes // page.samplesperpixel > _MOST_PAGES and "C" not in sizes:
+        stacks = {"depth": planes // page.samplesperpixel}
+    for name, length in stacks.items():
+        if length < planes:
+            raise ValueError(
+                f"it is a {name} stack with {planes // length} planes at each step; save one grey stack a file"
+            )
     has_alpha = page.extrasamples in ((EXTRASAMPLE.ASSOCALPHA,), (EXTRASAMPLE.UNASSALPHA,))
     is_one_page = planes == page.samplesperpixel
     if is_one_page and stored_type(series.dtype) == "uint8" and len(page.extrasamples) == has_alpha:
@@ -139,7 +146,8 @@ def _scientific_tiff(content: bytes) -> Picture | None:
     # A float or signed band marked as alpha has no known opaque value, and is far more likely to be data.
     has_alpha = has_alpha and series.dtype.kind == "u"
     height, width = _upright_size((sizes["Y"], sizes["X"]), orientation)
-    return Picture(height, width, planes - has_alpha - is_cmyk, stored_type(series.dtype), decode)
+    extent = (planes, height, width) if stacks else None
+    return Picture(height, width, planes - has_alpha - is_cmyk, stored_type(series.dtype), decode, extent=extent)
 
 
 def _over_grey(pixels: Bitmap) -> Bitmap:

@@ -17,6 +17,9 @@ def screened(images: Images, canvas: Canvas, peak: float) -> Iterator[Chunk]:
 
     `peak` is the training images' largest absolute value. It is used only if the canvas has no Scale.
     """
+    if canvas.scales_each:
+        yield from images.read(canvas)
+        return
     if canvas.scale is None:
         yield from _screened_by_peak(images, canvas, peak)
         return

@@ -2,10 +2,11 @@
 
 import hashlib
 import math
+import sys
 import time
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 from typing import NamedTuple
 
 import numpy as np
@@ -17,9 +18,12 @@ from avidity.data.no_data import Extremes, Findings, extremes, find_no_data
 from avidity.data.proportions import padded, reason_to_pad
 from avidity.data.scale import Scale, Values
 from avidity.data.scratch import Spool
+from avidity.data.signals import SIGNAL_SIDE, are_signals, shortened
 from avidity.data.skipping import Skipped
+from avidity.data.volume_store import VOLUME_SIDE, differ_in_scale, each_standardised, within
 from avidity.errors import AvidityError, some
 from avidity.settings import DataSettings
+from avidity.task import Geometry
 from avidity.task.mosaic import TILE_SIDE
 
 SCRATCH_SIDE = 128
@@ -76,6 +80,18 @@ class ImageStore:
             raise AvidityError("Some images changed while they were in use. Put them back, then resume the run.")
         return spool.as_array((len(found), *canvas.shape), canvas.dtype)
 
+    def normalisation(self, geometry: Geometry) -> tuple[tuple[float, ...], tuple[float, ...]]:
+        """Return the means and the standard deviations by which inputs of that geometry are normalised."""
+        mean, std = np.array(self.format.mean), np.array(self.format.std)
+        if geometry.is_volume:
+            mean, std = np.full_like(mean, mean.mean()), np.full_like(std, (np.square(std).mean() + mean.var()) ** 0.5)
+        elif geometry.scaled_lines:
+            sample = self.pixels[:: 1 + self.pixels.size // _STATISTICS_ELEMENTS].astype(float)
+            others = 0, 2 if geometry.scaled_lines == "rows" else 1
+            mean, std = sample.mean(others).T.ravel(), sample.std(others).T.ravel()
+            std = np.where(std > 1e-6 * np.abs(mean), std, std.max() or 1.0)
+        return tuple(mean.tolist()), tuple(std.tolist())
+
     def seconds_to_read_mosaics(self) -> float:
         """Estimate the seconds that reading every image's mosaic would take, by timing the first few."""
         started, count = time.monotonic(), 0
@@ -92,18 +108,28 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     """
     parts = [part.images for part in labelled]
     natural = parts[0].natural_canvas()
-    canvas = _common_canvas(parts, natural, max_side)
     notes = []
-    if reason := settings.resize == "auto" and reason_to_pad(labelled[0]):
-        notes.append(f"The images' proportions {reason}, so they are kept: images are padded, not stretched.")
-    if reason or settings.resize == "pad":
-        canvas = padded(canvas, labelled[0])
-    read = _read(parts, canvas, pace, {})
-    if settings.check_values and read.extremes is not None and find_no_data(read.extremes, canvas.dtype):
+    if settings.resize == "auto" and are_signals(parts[0], natural):
+        canvas = shortened(_common_canvas(parts, natural, sys.maxsize), settings.max_side or SIGNAL_SIDE)
+        if canvas.shape != natural.shape:
+            shapes = f"from {natural.geometry} to {canvas.geometry}"
+            notes.append(f"The signals are resampled {shapes} values. To keep more detail, raise data.max_side.")
+    elif natural.volume:
+        canvas = within(natural, settings.max_side or VOLUME_SIDE)
+        notes.append(f"The files hold volumes, which are fitted onto a grid of {canvas.geometry} voxels.")
+    else:
+        canvas = _common_canvas(parts, natural, max_side)
+        if reason := settings.resize == "auto" and reason_to_pad(labelled[0]):
+            notes.append(f"The images' proportions {reason}, so they are kept: images are padded, not stretched.")
+        if reason or settings.resize == "pad":
+            canvas = padded(canvas, labelled[0])
+    # A scan that is far brighter than the others is no fault, since scans may have no common scale.
+    read, no_data_in = _read(parts, canvas, pace, {}), partial(find_no_data, may_leave_out=not canvas.volume)
+    if settings.check_values and read.extremes is not None and no_data_in(read.extremes, canvas.dtype):
         # Clean data is read once. If no-data values are suspected, one more pass finds the exact extremes and, if they
         # confirm it, another stores the corrected images.
         read = read._replace(extremes=(found := _exact_extremes(parts, canvas, pace)))
-        if findings := find_no_data(found, canvas.dtype):
+        if findings := no_data_in(found, canvas.dtype):
             names = np.array([part.name(row) for part in parts for row in range(len(part))])[read.rows]
             notes += _notes_on_no_data(findings, names)
             canvas = _with_no_data_limits(canvas, findings)
@@ -112,12 +138,16 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     if read.is_grey:
         pixels = pixels[..., :1]
         canvas = replace(canvas, bands=1, padding=canvas.padding[:1], limits=canvas.limits[:1])
-    canvas = replace(canvas, scale=_scale(read, canvas, parts) if settings.check_values else None)
+    if canvas.volume and read.extremes is not None and differ_in_scale(read.extremes, canvas):
+        notes.append("The volumes' values have no common scale, so each volume is scaled on its own.")
+        canvas, pixels = replace(canvas, scales_each=True), each_standardised(pixels, canvas)
+    elif settings.check_values:
+        canvas = replace(canvas, scale=_scale(read, canvas, parts))
     numbers: dict[bytes, int] = {}
     groups = np.array([numbers.setdefault(digest, len(numbers)) for digest in read.digests])
     shrinkage = (natural.height * natural.width) ** 0.5 / min(max_side, SCRATCH_SIDE)
     is_large = shrinkage >= _SHRINKAGE_THAT_LOSES_DETAIL and min(natural.height, natural.width) >= TILE_SIDE
-    described, originals = _pixel_format(pixels, canvas), parts if is_large else ()
+    described, originals = _pixel_format(pixels, canvas), parts if is_large and not canvas.volume else ()
     return ImageStore(pixels, described, groups, read.rows, read.problems, read.checksums, originals, notes)
 
 
@@ -143,7 +173,7 @@ def _read(parts: Sequence[Images], canvas: Canvas, pace: Pace, left_out: Mapping
     total = sum(map(len, parts))
     spool = _spool_for(total, canvas)
     skipped, pacer = Skipped(total), Pacer(pace, total)
-    first_row, grey = 0, canvas.bands == 3
+    first_row, grey = 0, canvas.bands == 3 and not canvas.volume
     rows: list[int] = []
     digests: list[bytes] = []
     sources: list[int] = []
@@ -277,7 +307,7 @@ def _pixel_format(pixels: Pixels, canvas: Canvas) -> PixelFormat:
     """Compute each band's mean and standard deviation, ignoring no-data pixels, from a sample of the images."""
     sample = pixels[:: 1 + pixels.size // _STATISTICS_ELEMENTS].reshape(-1, canvas.bands).T.astype(float, order="C")
     bands = list(sample)
-    for index, (low, high) in enumerate(canvas.limits):
+    for index, (low, high) in enumerate(() if canvas.scales_each else canvas.limits):
         # No-data pixels lie at the limits, unless the resize blended them with data.
         is_data = (sample[index] > low + (near := (high - low) / 100)) & (sample[index] < high - near)
         bands[index] = sample[index, is_data] if is_data.any() else sample[index]

@@ -13,9 +13,10 @@ from avidity.training.recipe import Recipe
 
 Origin = Literal["probe", "founder", "sibling", "clone", "growth", "newcomer", "offspring", "survivor", "final"]
 """How a trial's genome came about."""
-Role = Literal["probe", "search", "interim", "member", "refit"]
+Role = Literal["race", "probe", "search", "interim", "member", "refit"]
 """What a trial is for.
 
+- race: a short training run that compares its kind of network with others.
 - probe: a short training run that informs the plan.
 - search: scored only to steer a search.
 - interim: the first part of a learning-rate schedule, which a refit finishes.

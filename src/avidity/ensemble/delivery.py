@@ -169,5 +169,5 @@ def _bonus(member: Trial) -> float:
 
 
 def _kind_of(trial: Trial) -> str:
-    """Each pretrained member has a temperature of its own. Other networks share one with their family."""
-    return f"trunk {trial.id}" if trial.architecture.kind == "trunk" else trial.architecture.kind
+    """Each pretrained member has a temperature of its own. Other networks share one with their kind."""
+    return f"trunk {trial.id}" if trial.architecture.kind == "trunk" else trial.architecture.title

@@ -7,9 +7,9 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from avidity.data.images import Canvas, clipped, with_bands, with_margins
+from avidity.data.images import Canvas, clipped, volumes_to_canvas, with_bands, with_margins
 from avidity.data.training_set import TrainingSet
-from avidity.models import AnyArchitecture, Architecture, Preprocess, build_network
+from avidity.models import AnyArchitecture, Architecture, Preprocess, build_network, to_device
 from avidity.models.folding import fold_normalisation
 from avidity.runs.folder import MODEL, RunFolder, weights_file
 from avidity.task import Calibration, Label, Target, View, resize
@@ -35,7 +35,7 @@ class MemberRecord:
     @classmethod
     def of(cls, data: TrainingSet, trial: int, weight: float, network: Architecture, *rest: Any) -> "MemberRecord":
         """Return a record with the training images' normalisation. `rest` are the fields from `views` on."""
-        return cls(trial, weight, network, data.store.format.mean, data.store.format.std, *rest)
+        return cls(trial, weight, network, *data.store.normalisation(network.input), *rest)
 
     @property
     def scored_trial(self) -> int:
@@ -98,8 +98,10 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(members)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        canvas = self.record.canvas
-        images = with_bands(clipped(pixels.float().permute(0, 3, 1, 2), canvas), canvas.bands)
+        canvas, images = self.record.canvas, pixels.float().permute(0, 3, 1, 2)
+        if canvas.volume:
+            return self.combine(self.by_member(volumes_to_canvas(images, None, canvas)))
+        images = with_bands(clipped(images, canvas), canvas.bands)
         mosaics = cut_mosaic(images) if self.record.has_tiles else None
         shrunk = with_margins(resize(images, *canvas.inner_size(images.shape[2:])), canvas)
         return self.combine(self.by_member(shrunk, mosaics))
@@ -107,7 +109,7 @@ class Ensemble(nn.Module):
     def by_member(self, shrunk: Tensor, mosaics: Tensor | None = None) -> Tensor:
         """Return each member's predictions for images on the canvas, in the shape (members, batch, outputs)."""
         members = list(cast(Iterable[Member], self.members))
-        # All members have the same normalisation and most have the same resolution, so they share their inputs.
+        # Members with the same geometry have the same normalisation too, so they share their inputs.
         steps = {member.preprocess.geometry: member.preprocess for member in members}
         inputs = {geometry: preprocess(mosaics if geometry.tiles else shrunk) for geometry, preprocess in steps.items()}
         return torch.stack([member(inputs[member.preprocess.geometry]) for member in members])
@@ -130,4 +132,4 @@ def assemble(record: EnsembleRecord, weights_of: Callable[[int], Mapping[str, Te
         if weights_of:
             member.network.load_state_dict(weights_of(saved.candidate))
         fold_normalisation(member.network)
-    return Ensemble(record, members).eval().requires_grad_(False).to(memory_format=torch.channels_last)
+    return to_device(Ensemble(record, members).eval().requires_grad_(False), torch.device("cpu"))

@@ -25,9 +25,22 @@ class Architecture:
     kind: str
 
     @property
+    def title(self) -> str:
+        """Its kind of network in plain words, such as "a linear model".
+
+        It also identifies the kind in a saved plan. No mutation may change it, and rewording it needs a migration.
+        """
+        return f"a {self.kind} network"
+
+    @property
+    def rotation_labels(self) -> int:
+        """The number of rotations that it learns to tell apart, or 1 if it has no rotation labels."""
+        return 1
+
+    @property
     def passes(self) -> int:
         """How many forward passes it takes to predict one view of one input."""
-        return self.input.parts
+        return self.input.parts * self.rotation_labels
 
     def describe(self) -> list[str]:
         """Return a short text for each layer, for the journal's table and the report."""

@@ -22,7 +22,20 @@ def layout_on(device: torch.device) -> torch.memory_format:
 
 def to_device(network: Module, device: torch.device) -> Module:
     """Move the network in place, with its filters in that device's layout."""
-    return network.to(device).to(memory_format=layout_on(device))
+    # Module.to takes only one memory format, and 2-D and 3-D convolutions each need their own.
+    return network.to(device)._apply(lambda tensor: tensor.to(memory_format=_layout_of(tensor)))
+
+
+def in_layout(maps: Tensor) -> Tensor:
+    """Return a batch of 2-D or 3-D feature maps in the layout of their device."""
+    # A convolution picks its layout by the strides, which contiguous() would not change for maps of one channel.
+    return maps if torch.compiler.is_exporting() else maps.to(memory_format=_layout_of(maps))
+
+
+def _layout_of(tensor: Tensor) -> torch.memory_format:
+    if tensor.ndim == 5 and layout_on(tensor.device) == torch.channels_last:
+        return torch.channels_last_3d
+    return layout_on(tensor.device) if tensor.ndim == 4 else torch.preserve_format
 
 
 def safe_pooling(images: Tensor) -> AbstractContextManager[Any]:

@@ -2,11 +2,10 @@
 
 from collections.abc import Sequence
 
-import torch
 from torch import Tensor, nn
 
 from avidity.models.base import Architecture
-from avidity.models.layout import layout_on
+from avidity.models.layout import in_layout
 from avidity.task import Geometry, Target, View
 
 
@@ -37,9 +36,7 @@ class Network(nn.Module):
         """Return predictions, averaged over the views and over any tiles. `geometry` defaults to the network's own."""
         geometry = geometry or self.architecture.input
         # All views go in one batch, because for a single image the calls cost more than the arithmetic.
-        batch = geometry.in_views(inputs, views)
-        if not torch.compiler.is_exporting():
-            batch = batch.contiguous(memory_format=layout_on(batch.device))
+        batch = in_layout(geometry.in_views(inputs, views))
         return target.link(self(batch)).unflatten(0, (len(views), -1, geometry.parts)).mean((0, 2))
 
 
@@ -52,8 +49,8 @@ class Preprocess(nn.Module):
     def __init__(self, geometry: Geometry, mean: Sequence[float], std: Sequence[float]) -> None:
         super().__init__()
         self.geometry = geometry
-        self.register_buffer("mean", torch.tensor(mean).view(-1, 1, 1))
-        self.register_buffer("std", torch.tensor(std).view(-1, 1, 1))
+        self.register_buffer("mean", geometry.broadcastable(mean))
+        self.register_buffer("std", geometry.broadcastable(std))
 
     def forward(self, images: Tensor) -> Tensor:
         return (self.geometry.resized(images) - self.mean) / self.std

@@ -15,9 +15,16 @@ from avidity.models.cells.wiring import stack_cost
 from avidity.models.chain.architecture import Chain
 from avidity.models.chain.genome import ChainGenome
 from avidity.models.chain.network import ChainNetwork
+from avidity.models.dense.genome import Dense, DenseGenome
+from avidity.models.dense.network import DenseNetwork
+from avidity.models.design import EvolvableGenome
 from avidity.models.graph.genome import Graph, GraphGenome
 from avidity.models.graph.network import GraphNetwork, graph_cost
 from avidity.models.network import Network
+from avidity.models.residual.genome import Residual, ResidualGenome
+from avidity.models.residual.network import ResidualNetwork
+from avidity.models.shared.genome import Shared, SharedGenome
+from avidity.models.shared.network import SharedNetwork
 from avidity.models.trunk.genome import Transfer, TrunkGenome
 from avidity.models.trunk.network import TransferNetwork
 
@@ -36,6 +43,9 @@ class Family:
 
 FAMILIES = {
     "chain": Family(ChainGenome, Chain, ChainNetwork, Chain.cost),
+    "residual": Family(ResidualGenome, Residual, ResidualNetwork, Residual.cost),
+    "shared": Family(SharedGenome, Shared, SharedNetwork, Shared.cost),
+    "dense": Family(DenseGenome, Dense, DenseNetwork, Dense.cost),
     "graph": Family(GraphGenome, Graph, GraphNetwork, graph_cost),
     "cells": Family(CellGenome, Stack, CellNetwork, stack_cost),
     "trunk": Family(TrunkGenome, Transfer, TransferNetwork, lambda architecture: architecture.cost),
@@ -64,4 +74,5 @@ def _parse(part: str, saved: Any) -> Any:
 
 adapter_for: Callable[[Any], TypeAdapter[Any]] = cache(TypeAdapter)
 AnyGenome = Annotated[Genome, PlainValidator(partial(_parse, "genome"))]
+AnyEvolvable = Annotated[EvolvableGenome, PlainValidator(partial(_parse, "genome"))]
 AnyArchitecture = Annotated[Architecture, PlainValidator(partial(_parse, "architecture"))]

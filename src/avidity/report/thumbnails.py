@@ -22,7 +22,10 @@ def save_thumbnails(run: RunFolder, data: TrainingSet, mistakes: Sequence[int] =
     """Save small pictures of a stratified sample of the training images, and then of the `mistakes`."""
     rows = np.r_[data.stratified(np.arange(len(data.labels)))[:SAMPLES], mistakes].astype(np.int64)
     canvas = data.store.format.canvas
-    shown = as_tensor(data.store.pixels[rows][..., : 3 if canvas.bands > 2 else 1])
+    is_volume = canvas.volume or data.task.statistics.may_be_volumes
+    # A volume's first slices are mostly empty.
+    bands = [canvas.bands // 2] if is_volume else list(range(3 if canvas.bands > 2 else 1))
+    shown = as_tensor(data.store.pixels[rows][..., bands])
     images = canvas.geometry.shrunk_to(_SIDE).resized(shown)
     if canvas.dtype != "uint8" or data.store.format.peak < 64:
         low, high = np.percentile(images.numpy(), [0.5, 99.5])

@@ -17,7 +17,7 @@ _NEW_IN_SUMMARY = dict.fromkeys(("expected_balanced_accuracy", "held_out_accurac
 def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
     """Return a JSON file of the run folder, given its name, in the present format."""
     if name == "summary.json":
-        return _NEW_IN_SUMMARY | {"at_chance": False, "skipped_images": 0} | record
+        return _NEW_IN_SUMMARY | {"at_chance": False, "skipped_images": 0, "race": []} | record
     if name == "data.json":
         return {"classes": [], "copies": 0} | record
     if name != "run.json" or record.get("format") != 1:
@@ -26,6 +26,7 @@ def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
     data = record["settings"]["data"] | {"resize": "stretch", "check_values": False, "auto_group": False}
     settings = {"si_enas": {}, "metric": "accuracy", "pretrained": True, "backbones": []} | record["settings"]
     plan = {_RENAMED_IN_PLAN.get(key, key): value for key, value in record["plan"].items()}
+    plan |= {"title": "an image network"} if "founders" in plan else {}
     # A run without a round cannot be replayed. Its plan is made invalid, so that the rest is planned afresh.
     plan = plan if "round" in record else {"settings": plan.get("settings")}
     changes = {"format": 2, "settings": settings | {"data": data}, "plan": plan}
@@ -64,4 +65,5 @@ def check_without_checksum(tensors: dict[str, Tensor]) -> None:
 
 def design_checksums(design: str) -> list[int]:
     """Return the checksums by which a checkpoint may name a network with this repr. The present format's is first."""
-    return [zlib.crc32(text.encode()) for text in (design, design.replace("Geometry(", "Shape("))]
+    in_format_1 = design.replace("Geometry(", "Shape(").replace(", is_volume=False, scaled_lines=None", "")
+    return [zlib.crc32(text.encode()) for text in (design, in_format_1)]

@@ -3,6 +3,19 @@
 from dataclasses import dataclass
 
 
+@dataclass(frozen=True)
+class RacedKind:
+    """How one kind of network did in `auto`'s race."""
+
+    title: str
+    heats: int
+    """1 if it dropped out after the first heat, and otherwise 2."""
+    accuracy: float
+    """Its accuracy after its last heat. The heats are short, so this is far below what the kind can reach."""
+    weight: float
+    """Its weight in the delivered ensemble."""
+
+
 @dataclass(frozen=True, kw_only=True)
 class Summary:
     run: str
@@ -25,6 +38,20 @@ class Summary:
     steps: int
     seconds: float
     device: str
+    race: tuple[RacedKind, ...]
+
+    @property
+    def race_in_words(self) -> list[str]:
+        """Sentences that say which kinds of network were tried, and which won. There are none without a race."""
+        sentences = []
+        for heats, opening in ((2, "After a short race, the accuracies were"), (1, "These dropped out earlier")):
+            if scores := [f"{kind.accuracy:.0%} for {kind.title}" for kind in self.race if kind.heats == heats]:
+                sentences.append(f"{opening}: {', '.join(scores)}.")
+        weights = {kind.title: kind.weight for kind in self.race}
+        weights["pretrained networks"] = 1 - sum(weights.values()) if self.race else 0
+        if winners := [title for title in sorted(weights, key=lambda title: -weights[title]) if weights[title] > 1e-6]:
+            sentences.append(f"The ensemble uses {' and '.join(winners)}.")
+        return sentences
 
     @property
     def has_groups(self) -> bool:

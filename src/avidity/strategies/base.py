@@ -9,6 +9,7 @@ from avidity.data.training_set import TrainingSet
 from avidity.engine import CostModel, Engine, History, Proposal, Trial
 from avidity.ensemble.delivery import without_failures
 from avidity.ensemble.limits import Limits
+from avidity.models import Genome
 from avidity.progress import Observer
 from avidity.settings import Settings
 
@@ -41,8 +42,8 @@ class SearchResult:
 class Strategy:
     """A subclass overrides `propose` or, if it is written as a loop, `search`."""
 
-    families: ClassVar[tuple[str, ...]] = ()
-    """The families whose genomes it can start from."""
+    genomes: ClassVar[tuple[type[Genome], ...]] = ()
+    """The types of genome that it can start from."""
     plan_type: ClassVar[Any] = None
     """The type that `make_plan` returns. The plan is saved, and a resumed round reads it back as this type."""
     keeps_genomes: ClassVar[bool] = True

@@ -1,4 +1,4 @@
-"""What the two papers' strategies do alike: splits, augmentation, final training, and saying what was scaled."""
+"""What the two papers' strategies do alike: augmentation, final training, and saying what was scaled."""
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
@@ -8,10 +8,8 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator
 
 from avidity.budget import Allowance, Budget
-from avidity.data.training_set import Split, TrainingSet
 from avidity.engine import Engine, Proposal, Trial
 from avidity.ensemble.delivery import seconds_to_close, without_failures
-from avidity.errors import AvidityError
 from avidity.models import Architecture, cost_of
 from avidity.progress import Observer
 from avidity.strategies.base import Problem
@@ -25,24 +23,6 @@ Amount = Annotated[float, BeforeValidator(lambda value: math.inf if value is Non
 """A quantity in the budget's unit. It may be infinite, which JSON stores as null."""
 
 _PAPER_SIDES = (28, 32)
-
-
-def final_split(data: TrainingSet, hold_out: bool) -> Split:
-    """Return the split for final training. It holds out fold 0 if that is asked for, or is a validation part."""
-    return data.split(None if data.may_train_on_all and not hold_out else 0)
-
-
-def search_split(data: TrainingSet, hold_out: bool, validation_share: float, training_share: float = 1.0) -> Split:
-    """Return two disjoint, stratified parts of final training's images, for a search to train and to score on."""
-    whole = final_split(data, hold_out)
-    rows = data.stratified(whole.training, by_group=True)
-    scored = max(1, round(validation_share * len(rows)))
-    rest = rows[scored:][data.groups[rows[scored:]] != data.groups[rows[scored - 1]]]
-    # Where one group is all that is left, a search on it is still better than none.
-    rest = rest if len(rest) else rows[scored:]
-    if not len(rest):
-        raise AvidityError("There are too few different images to both train and score on. Add more images.")
-    return Split(whole.fold, rest[: max(1, round(training_share * len(rows)))], rows[:scored])
 
 
 def pad_and_crop(pixels: int, image: Geometry, symmetry: Symmetry, cutout: float = 0.0) -> Augmentation:

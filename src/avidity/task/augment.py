@@ -1,12 +1,13 @@
 """Varies each image of a batch by tensor operations on its own device."""
 
 import math
+from dataclasses import replace
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from avidity.task.augmentation import VIEWS, Augmentation
+from avidity.task.augmentation import VIEWS, Augmentation, Direction
 
 _KNOTS, _TINT = 4, 0.3
 
@@ -23,8 +24,22 @@ def augment(images: Tensor, augmentation: Augmentation, strength_factor: Tensor 
     if augmentation.colour:
         images = _recolour(images, augmentation.colour * strength_factor)
     if augmentation.cutout:
-        images = _cut_out(images, augmentation.cutout)
+        images = _cut_out(images, augmentation.cutout, augmentation.along)
     return images
+
+
+def augment_volumes(volumes: Tensor, augmentation: Augmentation, strength_factor: Tensor | float = 1.0) -> Tensor:
+    """As `augment`, for volumes whose slices are the bands. They also shift in depth, and change brightness as one."""
+    volumes = augment(volumes, replace(augmentation, colour=0.0), strength_factor)
+    if augmentation.shift:
+        count, depth = volumes.shape[:2]
+        shifts = _pixels(_uniform(1, volumes).view(-1, 1) * (1 + strength_factor) / 2, augmentation.shift, depth)
+        slices = (torch.arange(depth, device=volumes.device) + shifts.long()).clamp(0, depth - 1)
+        slices += depth * torch.arange(count, device=volumes.device)[:, None]
+        volumes = volumes.flatten(0, 1).index_select(0, slices.flatten()).view(volumes.shape)
+    if augmentation.colour:
+        volumes = _recolour(volumes.flatten(1, 2)[:, None], augmentation.colour * strength_factor).view(volumes.shape)
+    return volumes
 
 
 def mix(images: Tensor, share: float, strength_factor: Tensor | float = 1.0) -> tuple[Tensor, Tensor | None]:
@@ -63,22 +78,32 @@ def _move(images: Tensor, augmentation: Augmentation, strength_factor: Tensor | 
     # Where each output pixel is read from. grid_sample counts from -1 to 1 along each side.
     from_x = (cos * x + _pixels(across * reach, augmentation.shift, width)) * (2 / width) - sin * y * (2 / width)
     from_y = (sin * x + _pixels(down * reach, augmentation.shift, height)) * (2 / height) + cos * y * (2 / height)
+    if augmentation.along == "columns":
+        from_y = (y * (2 / height)).expand_as(from_x)
+    elif augmentation.along == "rows":
+        from_x = (x * (2 / width)).expand_as(from_y)
     if augmentation.symmetry == "dihedral":
         from_x, from_y = torch.where(transpose > 0, from_x, from_y), torch.where(transpose > 0, from_y, from_x)
     grid = torch.stack([from_x, from_y], 1)
     if augmentation.warp:
         knots = images.new_empty(len(images), 2, _KNOTS, _KNOTS).normal_(0, augmentation.warp) * bend[..., None]
-        grid += _between_knots(height, images).T @ knots @ _between_knots(width, images)
+        if augmentation.along == "both":
+            grid += _between_knots(height, images).T @ knots @ _between_knots(width, images)
+        elif augmentation.along == "columns":
+            grid[:, 0] += knots[:, 0, :1] @ _between_knots(width, images)
+        else:
+            grid[:, 1] += _between_knots(height, images).T @ knots[:, 1, :, :1]
     return F.grid_sample(images, grid.permute(0, 2, 3, 1), padding_mode=augmentation.padding, align_corners=False)
 
 
-def _cut_out(images: Tensor, share: float) -> Tensor:
-    """Sets a square to the data's mean (DeVries and Taylor, 2017)."""
+def _cut_out(images: Tensor, share: float, along: Direction) -> Tensor:
+    """Sets a square to the data's mean (DeVries and Taylor, 2017). Along one axis, it masks a span of equal area."""
     height, width = images.shape[2:]
     across, down = _uniform(2, images)
+    share = share if along == "both" else share**2
     columns = (_centred(width, images).view(1, 1, -1) / width - across / 2).abs() > share / 2
     rows = (_centred(height, images).view(1, -1, 1) / height - down / 2).abs() > share / 2
-    return images * (rows | columns)[:, None]
+    return images * {"columns": columns, "rows": rows}.get(along, rows | columns)[:, None]
 
 
 def _between_knots(side: int, images: Tensor) -> Tensor:

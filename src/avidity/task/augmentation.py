@@ -1,6 +1,6 @@
 """How training images are varied, as plain data."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal, get_args
 
 Symmetry = Literal["none", "upend", "mirror", "flips", "dihedral"]
@@ -21,6 +21,9 @@ VIEWS: dict[Symmetry, tuple[View, ...]] = {
 Distortion = Literal["shift", "rotation", "zoom", "warp", "colour"]
 """Kinds of augmentation that suit photos, but change a label that grades place, angle, size, shape or colour."""
 DISTORTIONS: tuple[Distortion, ...] = get_args(Distortion)
+
+Direction = Literal["both", "columns", "rows", "neither"]
+"""The axes along which values may be moved. A signal may move in time, but not from one channel to the next."""
 
 
 @dataclass(frozen=True)
@@ -44,7 +47,13 @@ class Augmentation:
     """The typical displacement of a smooth distortion, as a share of half the side."""
     mixing: float = 0.0
     """The share of the images that are blended with another, labels and all."""
+    along: Direction = "both"
+
+    def kept_to(self, along: Direction) -> "Augmentation":
+        """Return this augmentation without what would move values along other axes."""
+        dropped = {"both": (), "neither": ("rotation", "shift", "zoom", "warp", "cutout")}.get(along, ("rotation",))
+        return replace(self, along=along, **dict.fromkeys(dropped, 0.0))  # type: ignore[arg-type]
 
     def only(self, kind: Distortion) -> "Augmentation":
         """Return an augmentation that has only this one's distortion of that kind."""
-        return Augmentation(padding=self.padding, **{kind: getattr(self, kind)})
+        return Augmentation(padding=self.padding, along=self.along, **{kind: getattr(self, kind)})

@@ -1,7 +1,8 @@
 """All that a genome, a trainer or a strategy needs to know about the user's task."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
+from avidity.task.axes import AxisStatistics
 from avidity.task.classification.target import Classification
 from avidity.task.geometry import Geometry
 
@@ -16,3 +17,4 @@ class Task:
     target: Target
     tiles: Geometry | None = None
     """The geometry of tiles cut from the original images, where those show more detail than the stored images."""
+    statistics: AxisStatistics = field(default_factory=AxisStatistics)

@@ -2,12 +2,13 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 import torch
 from torch import Tensor
 
-from avidity.task.augment import augment
-from avidity.task.augmentation import Augmentation, Symmetry, View
+from avidity.task.augment import augment, augment_volumes
+from avidity.task.augmentation import VIEWS, Augmentation, Symmetry, View
 from avidity.task.mosaic import tiles_of
 from avidity.task.resize import resize
 
@@ -53,9 +54,13 @@ class Geometry:
     width: int
     tiles: int = 0
     """If not 0, an input is this many tiles of an image at its original scale, and predictions average over them."""
+    is_volume: bool = False
+    """Whether the channels are the slices of a volume."""
+    scaled_lines: Literal["rows", "columns"] | None = None
+    """If set, each row or each column is normalised on its own, as the sensors of a signal must be."""
 
     def __str__(self) -> str:
-        return f"{self.height}x{self.width}" + " tiles" * bool(self.tiles)
+        return f"{self.channels}x" * self.is_volume + f"{self.height}x{self.width}" + " tiles" * bool(self.tiles)
 
     @property
     def shape(self) -> Shape:
@@ -86,6 +91,12 @@ class Geometry:
         """The largest set of flips and quarter turns that keeps this shape."""
         return "dihedral" if self.is_square else "flips"
 
+    def usable_symmetry(self, symmetry: Symmetry) -> Symmetry:
+        """Return the symmetry without what would change this shape, or would flip an axis of length 1 in vain."""
+        vain = {"upended": self.height == 1, "mirrored": self.width == 1, "transposed": not self.is_square}
+        views = {view for view in VIEWS[symmetry] if not vain.get(view)}
+        return next(name for name in reversed(VIEWS) if views.issuperset(VIEWS[name]))
+
     def shrunk_to(self, resolution: int) -> "Geometry":
         """Return this geometry at no more than that resolution. A side of one pixel is enlarged to two, for a stem."""
         scale = min(1.0, resolution / self.resolution)
@@ -95,6 +106,11 @@ class Geometry:
         """Bring stored images to this geometry. For tiles, `images` are mosaics."""
         return tiles_of(images, self.height) if self.tiles else resize(images, self.height, self.width)
 
+    def broadcastable(self, statistic: Sequence[float]) -> Tensor:
+        """Shape a statistic for use on a batch. It has a value for each band, and for each line of `scaled_lines`."""
+        rows, columns = {"rows": (self.height, 1), "columns": (1, self.width), None: (1, 1)}[self.scaled_lines]
+        return torch.tensor(statistic).view(-1, rows, columns)
+
     def draw(self, inputs: Tensor, rows: Tensor) -> Tensor:
         """Return a training batch of those rows. Of a tiled input it takes one tile at random."""
         if self.tiles:
@@ -102,7 +118,7 @@ class Geometry:
         return inputs.index_select(0, rows)
 
     def augment(self, batch: Tensor, augmentation: Augmentation, strength_factor: Tensor | float = 1.0) -> Tensor:
-        return augment(batch, augmentation, strength_factor)
+        return (augment_volumes if self.is_volume else augment)(batch, augmentation, strength_factor)
 
     def in_views(self, inputs: Tensor, views: Sequence[View]) -> Tensor:
         """Return one batch with each view of each part of each input, in that order."""

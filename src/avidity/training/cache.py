@@ -38,7 +38,7 @@ class ImageCache:
         """Return the first `count` images as `at` would, without keeping them."""
         pixels = (self._store.mosaics if geometry.tiles else self._store.pixels)[:count]
         size = max(1, CHUNK_ELEMENTS // pixels[0].size)
-        preprocess = Preprocess(geometry, self._store.format.mean, self._store.format.std).to(self._device)
+        preprocess = Preprocess(geometry, *self._store.normalisation(geometry)).to(self._device)
         whole = len(pixels), *geometry.axes
         chunks = (preprocess(as_tensor(pixels[at : at + size]).to(self._device)) for at in range(0, len(pixels), size))
         if count is None and self._device.type == "cpu" and not self.can_hold(geometry):

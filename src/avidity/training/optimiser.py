@@ -12,8 +12,11 @@ from torch import Tensor, nn
 from torch.optim.adam import adam
 from torch.optim.sgd import sgd
 
+from avidity.models.layers.hidden import HiddenLinear
 from avidity.training.device import Hardware
 from avidity.training.recipe import Recipe
+
+_TRAINED_BY_MUON = nn.Conv1d, nn.Conv2d, nn.Conv3d, HiddenLinear
 
 Gradients = Sequence[tuple[Tensor, Tensor]]
 """Pairs of a weight and its gradient."""
@@ -28,8 +31,7 @@ class Optimiser:
         self._recipe, self._dtype = recipe, hardware.dtype
         self._names: dict[Tensor, str] = {weight: name for name, weight in network.named_parameters()}
         self._weights = [weight for weight in self._names if weight.requires_grad]
-        convolutions = (layer for layer in network.modules() if isinstance(layer, nn.Conv1d | nn.Conv2d | nn.Conv3d))
-        self._filters = {layer.weight for layer in convolutions}
+        self._filters = {layer.weight for layer in network.modules() if isinstance(layer, _TRAINED_BY_MUON)}
         self.state: dict[str, Tensor] = {}
         """By the weight's name and the quantity. What is missing starts at zero."""
 

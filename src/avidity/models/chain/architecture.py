@@ -75,8 +75,12 @@ class Chain(Architecture):
     kind: Literal["chain"] = "chain"
 
     @property
-    def passes(self) -> int:
-        return self.input.parts * self.poses
+    def title(self) -> str:
+        return "an image network"
+
+    @property
+    def rotation_labels(self) -> int:
+        return self.poses
 
     def describe(self) -> list[str]:
         return list(map(str, self.blocks))

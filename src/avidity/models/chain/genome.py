@@ -1,21 +1,14 @@
 """The genome that `auto` searches: a sequence of layers, with further genes for the network's size and its training."""
 
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from random import Random
+from typing import Any, ClassVar, Literal, Self
 
-from avidity.models.base import Genome
 from avidity.models.chain.architecture import Block, Chain, Conv, Stem, block_shapes
-from avidity.models.genes import Choices, Genes, express, in_range
-from avidity.task import VIEWS, Augmentation, Shape, Task
+from avidity.models.design import RECIPE, Design, EvolvableGenome, perturb_unplanned
+from avidity.models.genes import Choices, Genes, draw, express, in_range, perturb
+from avidity.task import VIEWS, Shape, Task
 
-FRAME: Choices = {
-    "resolution": (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224),
-    "width": (8, 16, 24, 32, 48, 64, 96, 128),
-    "stem_stride": (1, 2),
-    "pooling": ("max", "mean"),
-    "source": ("shrunk", "tiles"),
-}
-"""The choices of the genes that concern the whole network."""
 LAYER: Choices = {
     "operation": ("identity", "conv", "separable"),
     "kernel": (1, 3, 5),
@@ -25,21 +18,9 @@ LAYER: Choices = {
     "attention": ("none", "eca", "rcam"),
 }
 """The choices of each layer's genes."""
-RECIPE: Choices = {
-    "symmetry": tuple(VIEWS),
-    "shift": (0.0, 0.04, 0.08, 0.125, 0.2),
-    "rotation": (0.0, 8.0, 15.0, 30.0),
-    "zoom": (0.0, 0.1, 0.2, 0.35),
-    "warp": (0.0, 0.04, 0.08, 0.12),
-    "colour": (0.0, 0.1, 0.25, 0.4),
-    "mixing": (0.0, 0.25, 0.5),
-    "cutout": (0.0, 0.25, 0.4, 0.55),
-    "label_smoothing": (0.0, 0.1, 0.2, 0.3),
-    "dropout": (0.0, 0.1, 0.25),
-    "poses": (False, True),
-}
-"""The choices of the genes for augmentation and regularisation."""
 
+_LAYER_CAUTION = 0.25
+"""A factor on the mutation rate of layers. They have many genes, and changing a founder's seldom helps."""
 _MOST_DOUBLINGS = 3
 
 
@@ -51,44 +32,58 @@ class LayerGenes:
     genes: Genes
 
 
-@dataclass(frozen=True)
-class ChainGenome(Genome):
-    frame: Genes
+@dataclass(frozen=True, kw_only=True)
+class ChainGenome(EvolvableGenome):
+    FRAME: ClassVar[Choices] = {
+        "resolution": (8, 12, 16, 20, 24, 28, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224),
+        "width": (8, 16, 24, 32, 48, 64, 96, 128),
+        "stem_stride": (1, 2),
+        "pooling": ("max", "mean"),
+        "source": ("shrunk", "tiles"),
+    }
     layers: tuple[LayerGenes, ...]
-    recipe: Genes
     kind: Literal["chain"] = "chain"
 
     def is_valid(self) -> bool:
-        groups = [(self.frame, FRAME), (self.recipe, RECIPE), *((layer.genes, LAYER) for layer in self.layers)]
         has_layers = 0 < len({layer.key for layer in self.layers}) == len(self.layers)
-        are_known = all(genes and genes.keys() <= choices.keys() for genes, choices in groups)
-        return has_layers and are_known and all(in_range(genes.values()) for genes, _ in groups)
+        genes = [layer.genes for layer in self.layers]
+        are_known = all(own and own.keys() <= LAYER.keys() and in_range(own.values()) for own in genes)
+        return has_layers and are_known and super().is_valid()
 
+    def decode(self, task: Task) -> Design:
+        frame, recipe = express(self.frame, self.FRAME), express(self.recipe, RECIPE)
+        image = (task.tiles if frame["source"] == "tiles" and task.tiles else task.image).shrunk_to(frame["resolution"])
+        stem = Stem(_components(image.channels), stride=1)
+        if stem.output(image.shape).can_stride:
+            stem = replace(stem, stride=frame["stem_stride"])
+        blocks = _decode_layers(self.layers, stem.output(image.shape), frame["width"])
+        # Two flips make a half rotation, so a network that trains on both cannot learn to tell rotations apart.
+        poses = (4 if image.is_square else 2) if recipe["poses"] and len(VIEWS[recipe["symmetry"]]) <= 2 else 1
+        return self.design(Chain(image, stem, blocks, frame["pooling"], self.dropout, task.target.outputs, poses))
 
-@dataclass(frozen=True)
-class Design:
-    """What a genome expresses on a task. Genomes with equal designs train alike."""
+    def mutated(self, rate: float, rng: Random) -> Self:
+        """Add noise to every gene. As in ImmuNES's Equation 1, layer l of L gets it in proportion to (l + 1) / L."""
+        depth = len(self.layers)
+        layers = tuple(
+            replace(layer, genes=perturb(layer.genes, LAYER, _LAYER_CAUTION * rate * (index + 1) / depth, rng))
+            for index, layer in enumerate(self.layers)
+        )
+        frame = perturb_unplanned(self.frame, self.FRAME, rate / 1.5, rng)
+        return replace(self, frame=frame, layers=layers, recipe=perturb_unplanned(self.recipe, RECIPE, rate, rng))
 
-    architecture: Chain
-    augmentation: Augmentation
-    label_smoothing: float
+    def grown(self, rng: Random) -> Self:
+        """Insert a random residual layer, which starts out as the identity where its shapes allow."""
+        key = 1 + max(layer.key for layer in self.layers)
+        operation = rng.choice(("conv", "separable"))
+        layer = LayerGenes(key, draw(LAYER, rng, operation=operation, widen=1.0, reduce="none", skip=1))
+        place = rng.randint(1, len(self.layers))
+        return replace(self, layers=(*self.layers[:place], layer, *self.layers[place:]))
 
-
-def decode(genome: ChainGenome, task: Task) -> Design:
-    """Return the network and the training that a genome stands for on this task."""
-    frame, recipe = express(genome.frame, FRAME), express(genome.recipe, RECIPE)
-    dropout, label_smoothing, is_posed = map(recipe.pop, ("dropout", "label_smoothing", "poses"))
-    image = (task.tiles if frame["source"] == "tiles" and task.tiles else task.image).shrunk_to(frame["resolution"])
-    if recipe["symmetry"] == "dihedral":
-        recipe["symmetry"] = image.largest_symmetry
-    stem = Stem(_components(image.channels), stride=1)
-    if stem.output(image.shape).can_stride:
-        stem = replace(stem, stride=frame["stem_stride"])
-    blocks = _decode_layers(genome.layers, stem.output(image.shape), frame["width"])
-    # Two flips make a half rotation, so a network that trains on both cannot learn to tell rotations apart.
-    poses = (4 if image.is_square else 2) if is_posed and len(VIEWS[recipe["symmetry"]]) <= 2 else 1
-    architecture = Chain(image, stem, blocks, frame["pooling"], dropout, task.target.outputs, poses)
-    return Design(architecture, Augmentation(**recipe), label_smoothing)
+    def newcomer(self, rng: Random) -> Self:
+        """Return a genome with random layers and recipe, but the same depth, size, flips and rotation labels."""
+        random, size = super().newcomer(rng), {name: self.frame.get(name, 0) for name in ("resolution", "width")}
+        layers = tuple(LayerGenes(key, draw(LAYER, rng)) for key in range(len(self.layers)))
+        return replace(random, frame={**random.frame, **size}, layers=layers)
 
 
 def _components(bands: int) -> int:

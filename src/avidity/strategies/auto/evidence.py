@@ -6,8 +6,9 @@ from typing import Any
 
 from avidity.data.training_set import TrainingSet
 from avidity.engine import History, Trial
+from avidity.models.design import EvolvableGenome
 from avidity.settings import AugmentationSettings
-from avidity.strategies.auto.harms import Harm, Harms, allowed_symmetry, harmful_distortions, harms_of
+from avidity.strategies.auto.harms import Harm, Harms, allowed_symmetry, harmful_distortions, harms_of, open_distortions
 from avidity.strategies.auto.tuning import Tuning
 from avidity.task import VIEWS, Numbers, standard_error
 
@@ -15,29 +16,36 @@ from avidity.task import VIEWS, Numbers, standard_error
 class Evidence:
     """Compares trials, and finds harmful augmentation, from the held-out predictions in the history."""
 
-    def __init__(self, history: History, data: TrainingSet, augmentation: AugmentationSettings) -> None:
-        self._history, self._data, self._augmentation = history, data, augmentation
-        self._losses, self._harms = cache(self._find_losses), cache(self._find_harms)
+    def __init__(self, history: History, data: TrainingSet, augmentation: AugmentationSettings, title: str) -> None:
+        """`title` is that of the kind of network for which the conclusions are drawn."""
+        self._history, self._data, self._augmentation, self._title = history, data, augmentation, title
+        self.losses, self._harms = cache(self._find_losses), cache(self._find_harms)
 
     def from_scratch(self) -> list[Trial]:
         """Return every round's networks from scratch that have held-out predictions."""
         scored = (trial for trial in self._history if not trial.failure and trial.scored_images)
-        return [trial for trial in scored if trial.genome.kind == "chain"]
+        return [trial for trial in scored if isinstance(trial.genome, EvolvableGenome)]
+
+    def of_own_kind(self) -> list[Trial]:
+        return [trial for trial in self.from_scratch() if trial.architecture.title == self._title]
 
     def ranked(self, incumbent: Trial, challengers: Sequence[Trial]) -> list[Trial]:
         """Return the trials, best first. All must have held out the same images, and have trained equally long."""
 
         def with_handicap(trial: Trial) -> float:
-            behind = self._losses(trial.id) - self._losses(incumbent.id)
+            behind = self.losses(trial.id) - self.losses(incumbent.id)
             return float(behind.mean() + Tuning.lead_to_win * standard_error(behind))
 
         return sorted([incumbent, *challengers], key=with_handicap)
 
     def traits(self) -> dict[str, Any]:
         """Return the recipe traits that the data has decided. They can change as more trials add their evidence."""
-        harms = [self._harms(trial.id) for trial in self.from_scratch()]
-        dropped: dict[str, Any] = dict.fromkeys(harmful_distortions(harms, self._augmentation), 0.0)
-        return {"symmetry": allowed_symmetry(harms, self._augmentation), **dropped}
+        # Each kind of network distorts along its own axes, whereas a flip is the same for all.
+        own, every = ([self._harms(t.id) for t in trials] for trials in (self.of_own_kind(), self.from_scratch()))
+        harmful = harmful_distortions(own, self._augmentation)
+        # A symbol that is blended with its neighbour, or made brighter, is no longer a symbol.
+        harmful = open_distortions(self._augmentation) if self._data.task.statistics.are_symbols else harmful
+        return {"symmetry": allowed_symmetry(every, self._augmentation), **dict.fromkeys(harmful, 0.0)}
 
     def _find_losses(self, trial_id: int) -> Numbers:
         rows, predictions = self._history.held_out(self._history[trial_id])

@@ -30,11 +30,11 @@ class Lineage:
         return self.number % data.fold_count
 
     @classmethod
-    def of(cls, history: History, number: int) -> "Lineage":
-        return cls(number, [trial for trial in history.this_round if trial.lineage == number])
+    def of(cls, history: History, title: str, number: int) -> "Lineage":
+        return cls(number, [t for t in history.this_round if (t.lineage, t.architecture.title) == (number, title)])
 
 
-def lineages_of(history: History) -> list[Lineage]:
-    """Return this round's lineages, in the order in which they began."""
-    numbers = dict.fromkeys(trial.lineage for trial in history.this_round)
-    return [Lineage.of(history, number) for number in numbers if number is not None]
+def lineages_of(history: History, title: str) -> list[Lineage]:
+    """Return this round's lineages of the kind of network with that title, in the order in which they began."""
+    numbers = dict.fromkeys(trial.lineage for trial in history.this_round if trial.architecture.title == title)
+    return [Lineage.of(history, title, number) for number in numbers if number is not None]

@@ -5,17 +5,22 @@ The rules look only at the number and size of the images, and at what the budget
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import partial
+from itertools import compress
 from random import Random
 
 import numpy as np
 
 from avidity.errors import AvidityError
-from avidity.models import Genome
-from avidity.models.chain.genome import ChainGenome, Design, decode
-from avidity.models.chain.operators import founder, with_recipe
+from avidity.models import Genome, cost_of
+from avidity.models.chain.founders import founder
+from avidity.models.chain.genome import ChainGenome
+from avidity.models.design import Design, EvolvableGenome
+from avidity.models.registry import AnyEvolvable
 from avidity.models.trunk.genome import TrunkGenome
 from avidity.settings import AugmentationSettings, Settings, TrainingSettings
+from avidity.strategies.auto.entrants import Entrant, entrant_for, first_heat, suitable_kinds
 from avidity.strategies.auto.harms import known_flips, open_distortions
 from avidity.strategies.auto.recipes import founding_recipes
 from avidity.strategies.auto.tuning import Tuning
@@ -31,9 +36,11 @@ _TYPICAL_AUGMENTATION = Augmentation("mirror", shift=0.1)
 
 @dataclass(frozen=True)
 class Plan:
-    """What `auto` has decided for one round. Amounts and prices are in the budget's unit."""
+    """What `auto` has decided for one kind of network in one round. Amounts and prices are in the budget's unit."""
 
-    founders: tuple[ChainGenome, ...]
+    title: str
+    """The title of that kind's architectures."""
+    founders: tuple[AnyEvolvable, ...]
     """The genomes that lineages start from, in turn."""
     work: int
     """The first founder's work. Other networks must have about as much."""
@@ -62,33 +69,65 @@ class Plan:
     """The price of reading the images again, to cut their tiles."""
     trunks: tuple[BackboneSizes, ...]
     """The pretrained backbones to try."""
+    entrant: Entrant | None = None
+    """None if there is no race."""
+    rivals: tuple["Plan", ...] = ()
+    """The plans for the other kinds of network. Only the round's first plan has any."""
 
     def recipe(self, design: Design) -> Recipe:
-        rate = self.learning_rates[design.architecture.poses > 1]
+        rate = self.learning_rates[design.architecture.rotation_labels > 1]
         return Recipe(self.batch_size, design.augmentation, design.label_smoothing, rate, **Tuning.optimiser)
 
 
 def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> Plan:
-    """Genomes that are `given` take the place of the founder, and of the backbones to choose from."""
-    data, task, budget, limits = problem.data, problem.data.task, problem.budget, problem.limits
-    search, workers, rng = settings.search, problem.costs.workers, Random(settings.seed)
-    starts = [genome for genome in given if isinstance(genome, ChainGenome)]
-    backbones, images = _backbones(problem, settings, given), len(data.split(0).training)
+    """Genomes that are `given` take the place of the founders, and of the backbones to choose from."""
+    task, rng, backbones = problem.data.task, Random(settings.seed), _backbones(problem, settings, given)
     if settings.augmentation.turn and not task.image.is_square:
         raise AvidityError("augmentation.turn needs square images, and these are not. Use mirror and upend instead.")
-    options = starts[:1] or [founder(size, task, rng) for size in Tuning.sizes]
-    size, price = _choose_size(problem, options, settings.training, are_given=bool(starts))
+    plan_for = partial(_plan_for, problem, settings, rng, backbones)
+    if starts := [genome for genome in given if isinstance(genome, EvolvableGenome)]:
+        titles = [genome.decode(task).architecture.title for genome in starts]
+        groups = [list(compress(starts, map(title.__eq__, titles))) for title in dict.fromkeys(titles)]
+        groups = groups[: settings.ensemble.max_members]
+        first, *others = (plan_for(own[:1], starts=own, share=1 / len(groups)) for own in groups)
+        return replace(first, rivals=tuple(others))
+
+    kinds = suitable_kinds(problem, settings.search.families, rng)
+    heat, share = first_heat(problem, len(kinds))
+    first, *others = (plan_for(sizes, share=share, heat=heat) for sizes in (kinds if heat else kinds[:1]))
+    return replace(first, rivals=tuple(others))
+
+
+def _plan_for(
+    problem: Problem,
+    settings: Settings,
+    rng: Random,
+    backbones: tuple[BackboneSizes, ...],
+    sizes: Sequence[EvolvableGenome],
+    starts: Sequence[EvolvableGenome] = (),
+    share: float = 1.0,
+    heat: float = 0.0,
+) -> Plan:
+    """Plan for one kind of network, at one of its `sizes`, as if it had that share of the budget."""
+    data, task, budget, limits = problem.data, problem.data.task, problem.budget, problem.limits
+    search, workers, images = settings.search, problem.costs.workers, len(data.split(0).training)
+    options = _size_options(problem, sizes, settings.training)
+    limits.require(options[0].architecture, "The first network" if starts else "The smallest network")
+    size, price = _choose_size(problem, options)
     is_alone = settings.ensemble.max_members == 1 or not limits.allow(size.architecture, copies=2)
-    may_tile = task.tiles is not None and not starts
+    is_chain = size.value.kind == "chain"
+    may_tile = task.tiles is not None and is_chain and not starts
     tile_price = budget.price(seconds=data.store.seconds_to_read_mosaics) if may_tile else 0.0
 
-    total = max(budget.for_one_worker(workers), price)
+    total = max(share * budget.for_one_worker(workers), price)
     epoch_price = price * images / size.batch_size
     epochs, must_search = total / epoch_price, bool(search.share) or not search.final_training or search.keep_searching
     fewest_cycles = max(math.ceil(max(len(starts), data.folds_to_score) / workers), Tuning.lineage_cycles * must_search)
     cycles = max(_cycles_for(total, price, epoch_price, images), fewest_cycles)
     searches = must_search or (cycles >= Tuning.lineage_cycles and search.share is None and not starts)
     probe = _probe_amount(total, price, cycles, epochs, settings.augmentation, needs_rival=bool(backbones) or may_tile)
+    # The race finds out all that a probe would, unless there are tiles to compare with.
+    probe = 0 if heat and not may_tile else probe
     # A member that holds out a validation part trains on the whole of the training part anyway.
     refits = search.final_training and data.may_train_on_all
 
@@ -97,9 +136,9 @@ def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> 
     recipes = [{}] if starts else founding_recipes(epochs, total / price, lifetime, images)
     rate = float(np.interp(epochs / cycles, *Tuning.rate_by_epochs)) * muon_rate_for(images)
     genomes = starts or [size.value]
-    founders = [with_recipe(genome, rng, symmetry="none", **recipe) for genome in genomes for recipe in recipes]
-    first = decode(founders[0], task).architecture
-    may_rotate = settings.augmentation.poses is not False and size.batch_size >= first.poses
+    founders = [genome.with_recipe(rng, symmetry="none", **recipe) for genome in genomes for recipe in recipes]
+    first = founders[0].decode(task).architecture
+    may_rotate = settings.augmentation.poses is not False and size.batch_size >= first.rotation_labels > 1
     if len(recipes) > 1 and not (may_rotate and limits.allow(first, VIEWS["mirror"])):
         del founders[0], recipes[0]
     elif starts:
@@ -109,6 +148,7 @@ def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> 
     for_a_generation = math.ceil((1 + search.children) / (1 - Tuning.refit_share))
     lineage_cycles = max(Tuning.lineage_cycles, for_a_generation, cycles if is_alone else 0)
     return Plan(
+        title=first.title,
         founders=tuple(founders),
         work=size.work,
         step_price=price,
@@ -123,22 +163,28 @@ def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> 
         ends_on_all_images=refits and cycles * workers == 1 and Tuning.tail_share * total >= Tuning.tail_steps * price,
         delivers_one=is_alone,
         searches=searches,
-        tiled_founder=tiled and with_recipe(tiled, rng, symmetry="none", **recipes[0] | {"poses": False}),
+        tiled_founder=tiled and tiled.with_recipe(rng, symmetry="none", **recipes[0] | {"poses": False}),
         tile_price=tile_price,
         trunks=backbones,
+        entrant=entrant_for(problem, options, size, price, heat, founders[-1]) if heat else None,
     )
 
 
-def _choose_size(
-    problem: Problem, genomes: Sequence[ChainGenome], training: TrainingSettings, are_given: bool
-) -> tuple[SizeOption[ChainGenome], float]:
-    """Return the founder to use, and the price of one of its steps."""
+def _size_options(
+    problem: Problem, genomes: Sequence[EvolvableGenome], training: TrainingSettings
+) -> list[SizeOption[EvolvableGenome]]:
     images, options = len(problem.data.labels), []
     for genome in genomes:
-        needed = images_needed((architecture := decode(genome, problem.data.task).architecture).cost().work)
+        needed = images_needed(cost_of(architecture := genome.decode(problem.data.task).architecture).work)
         batch_size, plenty = training.batch_size or batch_size_for(needed, images), Tuning.plenty_of_epochs * images
         options.append(SizeOption(genome, architecture, batch_size, min(needed, (needed * plenty) ** 0.5)))
-    problem.limits.require(options[0].architecture, "The first network" if are_given else "The smallest network")
+    return options
+
+
+def _choose_size(
+    problem: Problem, options: Sequence[SizeOption[EvolvableGenome]]
+) -> tuple[SizeOption[EvolvableGenome], float]:
+    """Return the founder to use, and the price of one of its steps."""
     size, price = largest_worthwhile(problem, options, _TYPICAL_AUGMENTATION, Tuning.gap_to_time)
     for views in VIEWS.values():
         # The limits remember these timings, which are made now while no worker is using the cores.
@@ -177,12 +223,14 @@ def _backbones(problem: Problem, settings: Settings, given: Sequence[Genome]) ->
         return tuple(dict.fromkeys([*own, *known, *map(sizes_of, unknown)]))
     side, seconds, steps = Tuning.least_for_backbones
     can_pay = min(image.height, image.width) >= side and problem.budget.left() >= problem.budget.price(steps, seconds)
-    return (*own, *built_in) if settings.uses_trunks and can_pay else own
+    return (
+        (*own, *built_in) if settings.uses_trunks and can_pay and not problem.data.task.statistics.are_symbols else own
+    )
 
 
 def _tiled_founder(problem: Problem, work: int, rng: Random) -> ChainGenome | None:
     """Return the founder on tiles whose work is nearest to `work`, if it fits."""
     genomes = [founder(size, problem.data.task, rng, source="tiles") for size in Tuning.sizes]
-    options = [(genome, decode(genome, problem.data.task).architecture) for genome in genomes]
-    genome, architecture = min(options, key=lambda option: abs(math.log(option[1].cost().work / work)))
+    options = [(genome, genome.decode(problem.data.task).architecture) for genome in genomes]
+    genome, architecture = min(options, key=lambda option: abs(math.log(cost_of(option[1]).work / work)))
     return genome if problem.costs.can_hold_images(architecture.input) and problem.limits.allow(architecture) else None

@@ -3,8 +3,7 @@
 from random import Random
 from typing import Any
 
-from avidity.models.chain.genome import RECIPE, ChainGenome
-from avidity.models.chain.operators import with_recipe
+from avidity.models.design import RECIPE, EvolvableGenome
 from avidity.models.genes import express
 from avidity.settings import AugmentationSettings
 from avidity.strategies.auto.tuning import Tuning
@@ -33,9 +32,9 @@ def _founding_recipe(epochs: float, images: int) -> dict[str, Any]:
     return recipe
 
 
-def obeying(genome: ChainGenome, settings: AugmentationSettings, rng: Random) -> ChainGenome:
+def obeying(genome: EvolvableGenome, settings: AugmentationSettings, rng: Random) -> EvolvableGenome:
     """Return the genome without the forbidden kinds of augmentation, and with at least a little of required ones."""
     traits = express(genome.recipe, RECIPE)
     said = {kind: wanted for kind, wanted in settings if kind in traits and wanted is not None}
     broken = {kind: RECIPE[kind][wanted] for kind, wanted in said.items() if bool(traits[kind]) != wanted}
-    return with_recipe(genome, rng, **broken)
+    return genome.with_recipe(rng, **broken)

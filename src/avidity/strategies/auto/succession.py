@@ -5,7 +5,7 @@ from random import Random
 
 from avidity.budget import Allowance
 from avidity.engine import History, Origin, Proposal, Role, Trial
-from avidity.models.chain.genome import ChainGenome, decode
+from avidity.models.design import EvolvableGenome
 from avidity.settings import Settings
 from avidity.strategies.auto.breeding import Breeder, genome_of
 from avidity.strategies.auto.harms import open_distortions
@@ -27,7 +27,7 @@ class Succession:
 
     def probe(self, lineage: Lineage) -> Proposal | None:
         """Propose a short first trial without flips, if one is due. Large images get a second one on tiles."""
-        plan, known, tried = self._plan, self.breeder.evidence.from_scratch(), len(lineage.trials)
+        plan, known, tried = self._plan, self._scored_in_lineages(), len(lineage.trials)
         if not plan.probe_steps or lineage.trained or (known and not tried):
             return None
         if tried > 1 or (tried and not (known and self._may_try_tiles(known[0], lineage))):
@@ -53,7 +53,7 @@ class Succession:
             origin, genome, source, generation = (self._child if lineage.trained else self._founder)(lineage, rng)
             proposal = self.proposal(lineage, origin, self.breeder.adapted(genome, rng), source, generation)
         # A founder takes only its design from an earlier lineage.
-        inherits = search.inherit and proposal.parent in (*lineage.trials, *self._history.carried)
+        inherits = search.inherit and proposal.parent in (*lineage.trials, *self._race_trials(), *self._history.carried)
         return proposal if inherits else replace(proposal, inheritance="none")
 
     def survivors(self, lineage: Lineage) -> list[Trial]:
@@ -67,27 +67,37 @@ class Succession:
         self,
         lineage: Lineage,
         origin: Origin,
-        genome: ChainGenome,
+        genome: EvolvableGenome,
         parent: Trial | None,
         generation: int,
         role: Role = "member",
     ) -> Proposal:
         """Return a proposal for that genome, without an allowance yet."""
-        design, fold = decode(genome, self._data.task), None if role == "refit" else lineage.fold(self._data)
-        network, split = design.architecture, self._data.split(fold, Tuning.most_scored if role == "probe" else None)
+        design, fold = genome.decode(self._data.task), None if role == "refit" else lineage.fold(self._data)
+        is_probe = role in ("probe", "race")
+        network, split = design.architecture, self._data.split(fold, Tuning.most_scored if is_probe else None)
         views = trained_views = VIEWS[design.augmentation.symmetry]
-        if network.poses > 1:
+        if network.rotation_labels > 1:
             # It learns to tell rotations apart, so its predictions for the other flips would say nothing of them.
             views = trained_views if len(trained_views) > 1 else VIEWS["mirror"]
         elif len(split.scoring) <= Tuning.most_scored:
             views = VIEWS[network.input.largest_symmetry]
-        if role != "probe" and not self._problem.limits.allow(network, trained_views):
+        if not is_probe and not self._problem.limits.allow(network, trained_views):
             views = ("plain",)
         # A probe may have learned too little to show a distortion's harm, so the first founder tries them too.
-        is_test = role == "probe" or (not lineage.number and not lineage.trained and self._plan.cycles > 1)
+        is_test = is_probe or (not lineage.number and not lineage.trained and self._plan.cycles > 1)
         distortions = tuple(kind for kind in self._open_distortions if is_test and getattr(design.augmentation, kind))
         proposal = Proposal(genome, network, self._plan.recipe(design), split, None, role, origin, generation, parent)
         return replace(proposal, smooth_score=True, views=views, distortions=distortions, lineage=lineage.number)
+
+    def _scored_in_lineages(self) -> list[Trial]:
+        """Return every round's trials of this kind that have held-out predictions, without the race's."""
+        return [trial for trial in self.breeder.evidence.of_own_kind() if trial.lineage is not None]
+
+    def _race_trials(self) -> list[Trial]:
+        """Return this kind's trials in this round's race."""
+        raced = [trial for trial in self.breeder.evidence.of_own_kind() if trial.role == "race"]
+        return [trial for trial in raced if trial.round == self._history.round.number]
 
     def _may_try_tiles(self, probe: Trial, lineage: Lineage) -> bool:
         """Tiles need a second reading of the files, which is worth more where shrunken images show little."""
@@ -99,26 +109,29 @@ class Succession:
         share = Tuning.tile_share_if_little_learned if has_learned_little else Tuning.tile_share
         return self._plan.tile_price <= share * self._problem.budget.left()
 
-    def _founder(self, lineage: Lineage, rng: Random) -> tuple[Origin, ChainGenome, Trial | None, int]:
+    def _founder(self, lineage: Lineage, rng: Random) -> tuple[Origin, EvolvableGenome, Trial | None, int]:
         """Return the origin, genome, parent and generation of a lineage's first network."""
         plan, evidence = self._plan, self.breeder.evidence
         origin: Origin = "founder" if plan.searches else "final"
         genome, parent = plan.founders[index := lineage.number % len(plan.founders)], None
         if plan.searches and self._search.method == "random":
             return "newcomer", self.breeder.newcomer(genome, rng), None, 0
-        alike = [other for other in lineages_of(self._history) if other.number % len(plan.founders) == index]
+        alike = [
+            other for other in lineages_of(self._history, plan.title) if other.number % len(plan.founders) == index
+        ]
         if plan.searches and (earlier := [other for other in alike if other.scored]):
             return origin, genome_of(best := self.survivors(earlier[-1])[0]), best, 0
-        if probes := [trial for trial in evidence.from_scratch() if trial.role == "probe" and trial.lineage == 0]:
+        if probes := [trial for trial in self._scored_in_lineages() if trial.role == "probe" and trial.lineage == 0]:
             parent = evidence.ranked(probes[0], probes[1:2])[0]
             genome = plan.tiled_founder if parent.architecture.input.tiles and plan.tiled_founder else genome
-        carried = [t for t in self._history.carried if t.fold == lineage.fold(self._data) and t.genome.kind == "chain"]
+        carried = [t for t in self._history.carried if t.fold == lineage.fold(self._data)]
+        carried = [trial for trial in carried if trial.architecture.title == plan.title]
         if carried := [trial for trial in carried if self.breeder.is_affordable(genome_of(trial))]:
             return origin, genome_of(best := max(carried, key=lambda trial: trial.score)), best, 0
-        own = [trial for trial in lineage.trials if not trial.failure]
+        own = [trial for trial in lineage.trials if not trial.failure] or self._race_trials()[-1:]
         return origin, genome, parent if parent in own else own[0] if own else None, 0
 
-    def _child(self, lineage: Lineage, rng: Random) -> tuple[Origin, ChainGenome, Trial | None, int]:
+    def _child(self, lineage: Lineage, rng: Random) -> tuple[Origin, EvolvableGenome, Trial | None, int]:
         """Return the origin, genome, parent and generation of a later network that holds out the lineage's fold."""
         search, last = self._search, lineage.generation
         if not self._plan.searches:
@@ -135,7 +148,8 @@ class Succession:
         return *self.breeder.child_of(parent, search.rho, rng), parent, generation
 
     def _keeps_rotations(self, parent: Trial) -> bool:
-        return decode(self.breeder.adapted(genome_of(parent), Random(0)), self._data.task).architecture.poses > 1
+        genome = self.breeder.adapted(genome_of(parent), Random(0))
+        return genome.decode(self._data.task).architecture.rotation_labels > 1
 
     def _teachers(self, lineage: Lineage, cycles: int) -> tuple[Trial, ...]:
         """Where only one network can be delivered, those that would have formed the ensemble may teach it."""

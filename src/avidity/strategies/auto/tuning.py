@@ -2,7 +2,7 @@
 
 from typing import Any, ClassVar
 
-from avidity.models.chain.operators import Size
+from avidity.models.chain.founders import Size
 from avidity.task import View
 
 
@@ -43,6 +43,31 @@ class Tuning:
     """The share of a cycle that is worth starting while there is no model, or a fold lacks its score."""
     failures_to_give_up = 3
     """The search ends when this many trials in a row have failed."""
+
+    # The race between kinds of network
+
+    heat_share = 0.025
+    """The share of the budget that each entrant gets in the first heat, if the race can afford it."""
+    race_share = 0.18
+    """The share of the budget that the whole race may take."""
+    second_heat = 2
+    """The second heat is this many times as long as the first."""
+    ample_for_race = 2000, 60
+    """Beyond a budget of these steps or seconds, the heats grow only with its square root."""
+    least_for_heat = 20, 0.15
+    """There is no race if the first heat would be shorter than these steps or seconds."""
+    race_validation = 0.2
+    """The share of the first lineage's training images on which the entrants are compared, up to `most_scored`."""
+    fewest_for_race = 50
+    """There is no race on fewer training images."""
+    usual_batch = 32
+    """A kind enters only if its smallest network has room for this batch."""
+    steepest_projection = 0.5
+    """An entrant's loss is projected to fall by at most this factor."""
+    clearly_worse = 2.0, 0.05
+    """An entrant is clearly worse if it trails by these standard errors, and by this share of the other's loss."""
+    runner_up_share = 0.4
+    """The share of the budget for a runner-up that is not clearly worse than the winner."""
 
     # The probes
 

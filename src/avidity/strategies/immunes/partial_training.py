@@ -15,8 +15,9 @@ from avidity.strategies.clonal import Birth, Child, Evaluator, Individual, mean_
 from avidity.strategies.immunes.plan import Plan
 from avidity.strategies.immunes.scaling import partial_split, partial_steps
 from avidity.strategies.immunes.tuning import Tuning
-from avidity.strategies.papers import final_split, pad_and_crop
+from avidity.strategies.papers import pad_and_crop
 from avidity.strategies.sizing import augmentation_for
+from avidity.strategies.splits import final_split
 from avidity.task import Augmentation, Symmetry, Task
 from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe

@@ -3,7 +3,7 @@
 from avidity.data.training_set import Split, TrainingSet
 from avidity.settings import ImmunesSettings, PartialTrainingSettings
 from avidity.strategies.immunes.tuning import Tuning
-from avidity.strategies.papers import final_split, search_split
+from avidity.strategies.splits import final_split, search_split
 from avidity.training.loop import steps_per_epoch
 
 

@@ -6,6 +6,7 @@ from typing import Any
 from avidity.engine import Engine, Trial
 from avidity.ensemble.delivery import without_failures
 from avidity.errors import AvidityError
+from avidity.models.graph.genome import GraphGenome
 from avidity.strategies.base import SearchResult, Strategy
 from avidity.strategies.immunes.algorithms import ALGORITHMS
 from avidity.strategies.immunes.partial_training import PartialTraining
@@ -14,7 +15,7 @@ from avidity.strategies.papers import announce, train_members
 
 
 class Immunes(Strategy):
-    families, plan_type, make_plan = ("graph",), Plan, staticmethod(make_plan)
+    genomes, plan_type, make_plan = (GraphGenome,), Plan, staticmethod(make_plan)
     plan: Plan
 
     @staticmethod

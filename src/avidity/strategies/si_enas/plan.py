@@ -12,19 +12,11 @@ from avidity.models import Architecture, cost_of
 from avidity.models.cells.genome import CellGenome, Cells, Frame, decode_cells
 from avidity.settings import Settings, SiEnasSettings, TrainingSettings
 from avidity.strategies.base import Problem
-from avidity.strategies.papers import (
-    Amount,
-    Changes,
-    changes_between,
-    final_batch_size,
-    final_split,
-    pad_and_crop,
-    search_split,
-    typical,
-)
+from avidity.strategies.papers import Amount, Changes, changes_between, final_batch_size, pad_and_crop, typical
 from avidity.strategies.si_enas.evolution import initial_population
 from avidity.strategies.si_enas.tuning import Tuning
 from avidity.strategies.sizing import SizeOption, augmentation_for, images_needed, largest_worthwhile, muon_rate_for
+from avidity.strategies.splits import final_split, search_split
 from avidity.task import Augmentation, Symmetry, Task
 from avidity.training.device import TOO_LARGE
 from avidity.training.loop import steps_per_epoch

@@ -7,16 +7,17 @@ from typing import Any
 
 from avidity.engine import Engine, Proposal, Trial
 from avidity.ensemble.delivery import without_failures
-from avidity.models.cells.genome import Cells, decode_cells
+from avidity.models.cells.genome import CellGenome, Cells, decode_cells
 from avidity.strategies.base import SearchResult, Strategy
-from avidity.strategies.papers import announce, final_split, train_members
+from avidity.strategies.papers import announce, train_members
 from avidity.strategies.si_enas.evaluator.store import StoreEvaluator
 from avidity.strategies.si_enas.evolution import evolve, initial_population
 from avidity.strategies.si_enas.plan import Plan, make_plan
+from avidity.strategies.splits import final_split
 
 
 class SiEnas(Strategy):
-    families, plan_type, make_plan = ("cells",), Plan, staticmethod(make_plan)
+    genomes, plan_type, make_plan = (CellGenome,), Plan, staticmethod(make_plan)
     plan: Plan
 
     @staticmethod

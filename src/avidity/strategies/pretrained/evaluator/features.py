@@ -150,7 +150,7 @@ def _load(trainer: Trainer, size: BackboneSize, weights: Path, seed: int) -> Tru
 @torch.no_grad()
 def _features_of(trainer: Trainer, trunk: Trunk, request: tuple[Geometry, Indices]) -> Tensor:
     (shape, rows), store, device = request, trainer.data.store, trainer.hardware.device
-    preprocess, size = Preprocess(shape, store.format.mean, store.format.std).to(device), _BATCHES[device.type]
+    preprocess, size = Preprocess(shape, *store.normalisation(shape)).to(device), _BATCHES[device.type]
     batches = (as_tensor(store.pixels[rows[start : start + size]]) for start in range(0, len(rows), size))
     to_device(trunk, device).to(trainer.hardware.dtype)
     return torch.cat([trunk(preprocess(batch.to(device))).bfloat16().cpu() for batch in batches])

@@ -20,11 +20,11 @@ from avidity.models.cells.genome import CellGenome, Cells, decode_cells
 from avidity.models.registry import adapter_for
 from avidity.runs.folder import SEARCH_STATE, STORE
 from avidity.strategies.base import Problem
-from avidity.strategies.papers import search_split
 from avidity.strategies.si_enas.evaluator.scorer import GenerationScorer, validation_batches
 from avidity.strategies.si_enas.evaluator.weights import BestParentWeights, SharedWeights, Weights
 from avidity.strategies.si_enas.evolution import Child, Fitness
 from avidity.strategies.si_enas.plan import Plan
+from avidity.strategies.splits import search_split
 from avidity.training.loop import Batches, steps_per_epoch
 from avidity.training.sampled import SampledStore
 

@@ -1,0 +1,52 @@
+"""Tasks on arrays that are no photos. No setting was chosen on them."""
+
+from pathlib import Path
+
+import numpy as np
+
+from avidity.data.array_files import idx_parts
+
+_PARTS = ("train", 4000), ("test", 2000)
+
+
+def save_motifs(file: Path) -> Path:
+    """One-hot DNA of 200 bases. The class is which two of four motifs it holds, each with a base or so changed."""
+    rng, arrays = np.random.default_rng(0), {}
+    motifs, pairs = rng.integers(4, size=(4, 10)), [(a, b) for a in range(4) for b in range(a)]
+    for part, count in _PARTS:
+        bases, labels = rng.integers(4, size=(count, 200)), np.arange(count) % len(pairs)
+        for row, label in zip(bases, labels, strict=True):
+            for half, motif in zip(rng.permutation(2), motifs[list(pairs[label])], strict=True):
+                start = 100 * half + rng.integers(91)
+                row[start : start + 10] = np.where(rng.random(10) < 0.15, rng.integers(4, size=10), motif)
+        arrays |= {f"x_{part}": np.eye(4, dtype=np.uint8)[bases].transpose(0, 2, 1), f"y_{part}": labels}
+    np.savez(file, **arrays)
+    return file
+
+
+def save_vibration(file: Path) -> Path:
+    """Three noisy sensors on a shaft, 1,024 samples each. The class is how many knocks there are to a turn."""
+    rng, time, arrays = np.random.default_rng(0), np.arange(1024), {}
+    for part, count in _PARTS:
+        labels, turn = np.arange(count) % 5, rng.uniform(150, 300, (count, 1, 1))
+        since_knock = (time + rng.uniform(0, 300, turn.shape)) % (turn / (labels[:, None, None] + 2))
+        ringing = np.exp(-since_knock / 8) * np.sin(since_knock * rng.uniform(0.8, 1.6, turn.shape))
+        shaft = np.sin(2 * np.pi * (time / turn + rng.random((count, 3, 1))))
+        signals = shaft + 2 * rng.uniform(0.3, 1, (count, 3, 1)) * ringing + rng.normal(0, 0.8, shaft.shape)
+        arrays |= {f"x_{part}": signals.astype(np.float32), f"y_{part}": labels}
+    np.savez(file, **arrays)
+    return file
+
+
+def save_pairs(fashion_mnist: Path, file: Path) -> Path:
+    """Two garments as the bands of one image. The class is whether they are of one kind. No garment is used twice."""
+    rng, arrays = np.random.default_rng(0), {}
+    for part, count in _PARTS:
+        source = idx_parts(fashion_mnist)[part]()
+        unused = [list(np.flatnonzero(np.array(source.labels) == kind)) for kind in range(10)]
+        first, labels = rng.integers(10, size=count), np.arange(count) % 2
+        kinds = np.stack([first, (first + (1 - labels) * rng.integers(1, 10, count)) % 10], 1)
+        rows = np.array([[unused[kind].pop() for kind in pair] for pair in kinds])
+        arrays |= {f"x_{part}": source.images.pixels[rows, ..., 0].transpose(0, 2, 3, 1), f"y_{part}": labels}
+    np.savez(file, **arrays)
+    return file

@@ -1,0 +1,1 @@
+"""Residual networks with dilated or large kernels, which convolve along one, two or three axes."""

@@ -1,0 +1,107 @@
+"""The genome and the architecture of a residual network, and its founders."""
+
+import math
+from dataclasses import dataclass, replace
+from functools import partial
+from random import Random
+from typing import Any, ClassVar, Literal, Self
+
+from avidity.models.base import Architecture, Cost
+from avidity.models.design import Design, EvolvableGenome
+from avidity.models.genes import Choices, express
+from avidity.models.layers.conv_stack import STACK_GENES, ConvStack, Sizes
+from avidity.models.layers.hidden import classifier_cost
+from avidity.task import Direction, Geometry, Task
+
+Axes = Literal["columns", "rows", "plane", "volume"]
+"""What the convolutions slide along. The input's other axes are their channels."""
+
+_TITLES: dict[Axes, str] = {
+    "columns": "1-D convolutions along the columns",
+    "rows": "1-D convolutions along the rows",
+    "plane": "dilated 2-D convolutions",
+    "volume": "3-D convolutions",
+}
+_SHORTEST_AXIS = 4
+_MOST_CHANNELS = 512
+_MAP_SIDES = {"columns": (512, 48), "rows": (512, 48), "plane": (32, 16), "volume": (16, 4)}
+"""A founder's largest map side after its stem, and after its last halving."""
+
+
+@dataclass(frozen=True)
+class Residual(Architecture):
+    """A stack of convolutions, then dropout and a linear layer."""
+
+    input: Geometry
+    axes: Axes
+    stack: ConvStack
+    head: Literal["pooled", "positions"]
+    """Whether the linear layer reads each channel's mean and maximum, or every position of the last map as well."""
+    dropout: float
+    outputs: int
+    kind: Literal["residual"] = "residual"
+
+    @property
+    def title(self) -> str:
+        return _TITLES[self.axes]
+
+    @property
+    def features(self) -> int:
+        return self.stack.width * (2 + self.stack.positions * (self.head == "positions"))
+
+    def describe(self) -> list[str]:
+        return list(map(str, self.stack.layers))
+
+    def cost(self) -> Cost:
+        return self.stack.cost() + classifier_cost(self.features, self.outputs)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ResidualGenome(EvolvableGenome):
+    FRAME: ClassVar[Choices] = {"axes": tuple(_TITLES), **STACK_GENES, "head": ("pooled", "positions")}
+    kind: Literal["residual"] = "residual"
+
+    @classmethod
+    def founders(cls, task: Task, rng: Random) -> list[list[Self]]:
+        image, statistics = task.image, task.statistics
+        suitable: list[Axes] = ["volume"] * (image.is_volume or statistics.may_be_volumes)
+        if not statistics.are_pictures:
+            is_long = {"columns": image.width >= _SHORTEST_AXIS, "rows": image.height >= _SHORTEST_AXIS}
+            lines: tuple[Axes, ...] = "columns", "rows"
+            suitable += [axes for axes in lines if is_long[axes] and _layout(image, axes)[0] <= _MOST_CHANNELS]
+            suitable += ["plane"] * (len(suitable) >= len(lines))
+        # Where a symbol stands often matters, whereas a pattern in a signal may lie anywhere.
+        founder = partial(cls.founder, rng, head="positions" if statistics.are_symbols else "pooled")
+        return [[founder(width=width, **_traits(image, axes)) for width in STACK_GENES["width"]] for axes in suitable]
+
+    def decode(self, task: Task) -> Design:
+        traits = express(self.frame, self.FRAME)
+        image = replace(task.image, is_volume=(axes := traits["axes"]) == "volume" or task.image.is_volume)
+        if axes in ("rows", "columns"):
+            image = replace(
+                image, scaled_lines=task.statistics.lines_to_scale("rows" if axes == "columns" else "columns")
+            )
+        stack, outputs = ConvStack.of(*_layout(image, axes), traits), task.target.outputs
+        along: Direction = axes if axes in ("rows", "columns") else "both"
+        return self.design(Residual(image, axes, stack, traits["head"], self.dropout, outputs), along)
+
+
+def _layout(image: Geometry, axes: Axes) -> tuple[int, Sizes]:
+    """Return the channels and the size of the map that the first convolution reads."""
+    bands, height, width = image.channels, image.height, image.width
+    return {
+        "columns": (bands * height, (1, width)),
+        "rows": (bands * width, (1, height)),
+        "plane": (bands, (height, width)),
+        "volume": (1, (bands, height, width)),
+    }[axes]
+
+
+def _traits(image: Geometry, axes: Axes) -> dict[str, Any]:
+    """Return a founder's traits other than its width and head. Its strides bring any length of input to a small map."""
+    sides = [size for size in _layout(image, axes)[1] if size > 1]
+    side, (after_stem, last) = math.prod(sides) ** (1 / len(sides)), _MAP_SIDES[axes]
+    stride = next((step for step in STACK_GENES["stem_stride"] if side / step <= 1.4 * after_stem), 64)
+    halvings = min(max(round(math.log2(side / stride / last)), 0), STACK_GENES["halvings"][-1])
+    traits = {"kernel": 3 if len(sides) > 1 or not halvings else 7, "depth": 1 if axes == "volume" else 4}
+    return traits | {"axes": axes, "stem_stride": stride, "halvings": halvings, "dilation": 2}

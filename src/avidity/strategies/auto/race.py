@@ -1,0 +1,112 @@
+"""Finds the right kind of network for the data, by a race in two heats (successive halving).
+
+In the first heat a small network of each kind trains for the same time. In the second, the better half continue from
+their weights. The winner's lineages then get the budget, and share it with a runner-up that is not clearly worse.
+"""
+
+from collections.abc import Sequence
+from dataclasses import replace
+from functools import cached_property
+from random import Random
+
+import numpy as np
+
+from avidity.data.training_set import Split
+from avidity.engine import History, Proposal, Trial
+from avidity.settings import Settings
+from avidity.strategies.auto.breeding import genome_of
+from avidity.strategies.auto.entrants import second_heat_entrants
+from avidity.strategies.auto.evidence import Evidence
+from avidity.strategies.auto.lineage import Lineage
+from avidity.strategies.auto.plan import Plan
+from avidity.strategies.auto.succession import Succession
+from avidity.strategies.auto.tuning import Tuning
+from avidity.strategies.base import Problem
+from avidity.strategies.splits import search_split
+from avidity.task import Numbers, standard_error
+
+
+class Race:
+    """Proposes the heats' trials, and reads the result from the history."""
+
+    def __init__(self, problem: Problem, plan: Plan, history: History, settings: Settings) -> None:
+        self._problem, self._history, self._settings, self._first = problem, history, settings, plan
+        self._plans = {own.title: own for own in (plan, *plan.rivals)}
+        self._evidence = Evidence(history, problem.data, settings.augmentation, plan.title)
+
+    def propose(self, running: Sequence[Proposal]) -> Proposal | None:
+        started: list[Proposal | Trial] = [*running, *self._trials()]
+        first, begun = self._heat(0), {(own.architecture.title, own.generation) for own in started}
+        if waiting := [plan for plan in self._plans.values() if plan.entrant and (plan.title, 0) not in begun]:
+            return self._proposal(waiting[0], None)
+        if any(proposal.generation == 0 for proposal in running):
+            return None
+        parent = next((trial for trial in self._advancing(first) if (trial.architecture.title, 1) not in begun), None)
+        return self._proposal(self._plans[parent.architecture.title], parent) if parent else None
+
+    def winners(self) -> list[tuple[Plan, float]]:
+        """Return the plans to carry out, best first, each with its share of the budget that is left."""
+        if not self._first.entrant:
+            return [(plan, 1 / len(self._plans)) for plan in self._plans.values()]
+        losses = {trial.architecture.title: self._projected_losses(trial) for trial in self._heat(1) or self._heat(0)}
+        best, *others = sorted(losses, key=lambda title: losses[title].mean()) or [self._first.title]
+        close = [title for title in others if not _is_clearly_worse(losses[title], losses[best])]
+        if not close or self._plans[best].delivers_one:
+            return [(self._plans[best], 1.0)]
+        # The first kind is the chain. It is slow to start, yet the safest choice, so only clear evidence drops it.
+        runner_up = self._first.title if self._first.title in close else close[0]
+        shares = {best: 1 - Tuning.runner_up_share, runner_up: Tuning.runner_up_share}
+        return [(self._scaled(self._plans[title], share), share) for title, share in shares.items()]
+
+    def _scaled(self, plan: Plan, share: float) -> Plan:
+        """Return the plan for that share of its budget. If that buys one cycle, its end trains on all images."""
+        has_one_lineage = self._problem.data.folds_to_score * self._problem.costs.workers == 1
+        if round(share * plan.cycles) > 1 or not has_one_lineage:
+            return plan
+        return replace(plan, cycle=share * plan.cycles * plan.cycle, cycles=1, ends_on_all_images=plan.refit_share > 0)
+
+    def _trials(self) -> list[Trial]:
+        return [trial for trial in self._history.this_round if trial.role == "race"]
+
+    def _heat(self, number: int) -> list[Trial]:
+        return [trial for trial in self._trials() if trial.generation == number and not trial.failure]
+
+    def _advancing(self, first_heat: Sequence[Trial]) -> list[Trial]:
+        """Return the better half, and the chain unless it is clearly worse than all of those."""
+        losses, ranked = self._evidence.losses, sorted(first_heat, key=lambda trial: -trial.score)
+        best, rest = ranked[: (count := second_heat_entrants(len(self._plans)))], ranked[count:]
+        chains = [trial for trial in rest if trial.architecture.title == self._first.title]
+        return best + [trial for trial in chains if not _is_clearly_worse(losses(trial.id), losses(best[-1].id))]
+
+    def _projected_losses(self, trial: Trial) -> Numbers:
+        """Return each image's loss, lowered again as the second heat lowered it. Cheap models soon stop gaining."""
+        losses = self._evidence.losses(trial.id)
+        before = losses if trial.parent is None else self._evidence.losses(trial.parent)
+        return losses * np.clip(losses.mean() / max(before.mean(), 1e-9), Tuning.steepest_projection, 1)
+
+    def _proposal(self, plan: Plan, parent: Trial | None) -> Proposal:
+        entrant = plan.entrant
+        assert entrant
+        self._problem.observer.phase(f"Trying {plan.title}")
+        succession = Succession(
+            self._problem, replace(plan, batch_size=entrant.batch_size), self._history, self._settings
+        )
+        genome = genome_of(parent) if parent else succession.breeder.adapted(entrant.genome, Random(0), poses=False)
+        proposal = succession.proposal(Lineage(0), "probe", genome, parent, int(bool(parent)), "race")
+        # A stopped run may have been resumed with less time than the plan had.
+        heat = min(entrant.heat, Tuning.heat_share * self._problem.budget.amount)
+        allowance = self._problem.budget.allow(heat * (Tuning.second_heat if parent else 1))
+        # Testing flips and distortions costs time, and says little until a network has learned something.
+        proposal = proposal if parent else replace(proposal, views=("plain",), distortions=())
+        return replace(proposal, split=self._split, allowance=allowance, lineage=None)
+
+    @cached_property
+    def _split(self) -> Split:
+        """The race neither trains nor chooses on the first fold, so the winner can inherit, and be scored there."""
+        data = self._problem.data
+        return search_split(data, True, min(Tuning.race_validation, Tuning.most_scored / len(data.split(0).training)))
+
+
+def _is_clearly_worse(losses: Numbers, others: Numbers) -> bool:
+    (errors, margin), gaps = Tuning.clearly_worse, losses - others
+    return bool(gaps.mean() > max(errors * standard_error(gaps), margin * others.mean()))

@@ -1,0 +1,79 @@
+"""Cheap statistics that say what kind of data an array holds: pictures, signals, symbols or volumes."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Any, Literal, get_args
+
+import numpy as np
+from numpy.typing import NDArray
+
+Axis = Literal["rows", "columns", "bands"]
+"""An axis of a stored input, in the order of (height, width, bands)."""
+
+_SMOOTH = 0.2
+"""Neighbours correlate by less than 0.1 in symbolic data, and by more than 0.3 in pictures."""
+_MOST_SYMBOLS = 32
+_UNEVEN = 5
+_SHORTEST_SIDE, _LONGEST_ASPECT = 6, 4
+_FEWEST_SLICES = 6
+_SAMPLED_ELEMENTS, _FEWEST_SAMPLED = 1 << 20, 16
+
+
+@dataclass(frozen=True)
+class AxisStatistics:
+    """The length of each axis of the inputs, and how alike neighbours along it are. The defaults suit photos."""
+
+    lengths: Mapping[Axis, int] = field(default_factory=lambda: {"rows": 32, "columns": 32, "bands": 3})
+    correlations: Mapping[Axis, float] = field(default_factory=lambda: dict.fromkeys(get_args(Axis), 0.9))
+    """The correlation of neighbouring values, once the mean input is subtracted. It is 0 for an axis of length 1."""
+    distinct_values: int = 256
+    uneven: tuple[Axis, ...] = ()
+    """The axes whose lines differ widely in scale or level, as sensors in different units do."""
+
+    @classmethod
+    def of(cls, inputs: NDArray[Any]) -> "AxisStatistics":
+        """Measure a sample of inputs of shape (count, height, width, bands)."""
+        sample = inputs[:: 1 + min(inputs.size // _SAMPLED_ELEMENTS, len(inputs) // _FEWEST_SAMPLED)]
+        # A template that all inputs share would make any data look smooth.
+        centred, axes = sample - sample.mean(0, dtype=np.float32), get_args(Axis)
+        correlations = {axis: _neighbour_correlation(np.moveaxis(centred, 1 + n, 0)) for n, axis in enumerate(axes)}
+        distinct = len(np.unique(sample[:: 1 + len(sample) // _FEWEST_SAMPLED]))
+        uneven = tuple(axis for n, axis in enumerate(axes[:2]) if _is_uneven(np.moveaxis(sample, 1 + n, 0)))
+        return cls(dict(zip(axes, inputs.shape[1:], strict=True)), correlations, distinct, uneven)
+
+    def lines_to_scale(self, axis: Literal["rows", "columns"]) -> Literal["rows", "columns"] | None:
+        """Return that axis if each of its lines needs a scale of its own. A rare symbol must not be magnified."""
+        return axis if axis in self.uneven and self.distinct_values > _MOST_SYMBOLS else None
+
+    def is_smooth(self, axis: Axis) -> bool:
+        return self.correlations[axis] >= _SMOOTH
+
+    @property
+    def are_pictures(self) -> bool:
+        """Whether each band is a picture: smooth in both directions, and not a thin strip."""
+        short, long = sorted((self.lengths["rows"], self.lengths["columns"]))
+        is_strip = short < _SHORTEST_SIDE or long >= _LONGEST_ASPECT * short
+        return self.is_smooth("rows") and self.is_smooth("columns") and not is_strip
+
+    @property
+    def are_symbols(self) -> bool:
+        """Whether the values are a few codes that say nothing of their neighbours, as in a one-hot encoding."""
+        return self.distinct_values <= _MOST_SYMBOLS and not (self.is_smooth("rows") or self.is_smooth("columns"))
+
+    @property
+    def may_be_volumes(self) -> bool:
+        """Whether the bands could be the slices of a volume, or the frames of a clip."""
+        return min(self.lengths.values()) >= _FEWEST_SLICES and self.is_smooth("bands")
+
+
+def _is_uneven(lines: NDArray[Any]) -> bool:
+    """Return whether some line along the first axis varies far less than all the values together do."""
+    deviations = lines.std((1, 2, 3), dtype=float)
+    return bool(((deviations > 0) & (_UNEVEN * deviations < lines.std(dtype=float))).any())
+
+
+def _neighbour_correlation(values: NDArray[Any]) -> float:
+    """Return the correlation of neighbours along the first axis, for values whose mean is 0."""
+    first, second = values[:-1], values[1:]
+    scale = np.sqrt(np.square(first).sum(dtype=float) * np.square(second).sum(dtype=float))
+    return float((first * second).sum(dtype=float) / scale) if scale else 0.0
