@@ -139,6 +139,13 @@ def test_kinds_that_tie_share_the_ensemble_which_exports(inputs, title, tmp_path
     assert export(load_ensemble(RunFolder.open(tmp_path / "run")), tmp_path / "model.onnx") < 1e-3
 
 
+def test_leaders_that_have_learned_nothing_get_a_third_heat(tmp_path):
+    labels = np.random.default_rng(0).integers(2, size=200)
+    noise = save_npz(tmp_path / "noise.npz", x_train=blobs(200, (10,)), y_train=labels)
+    summary = run_fit(noise, tmp_path / "run", steps=100, search={"families": ["dense"]})
+    assert [kind.heats for kind in summary.race] == [3, 3]
+
+
 def test_a_limit_that_no_chain_keeps_goes_to_a_kind_that_does(data, tmp_path):
     summary = run_fit(data, tmp_path / "run", steps=20, max_params=500)
     assert summary.parameters == (160 + 1) * 3

@@ -9,7 +9,7 @@ class RacedKind:
 
     title: str
     heats: int
-    """1 if it dropped out after the first heat, and otherwise 2."""
+    """The number of heats that it ran before it dropped out, or the race ended."""
     accuracy: float
     """Its accuracy after its last heat. The heats are short, so this is far below what the kind can reach."""
     weight: float
@@ -43,9 +43,13 @@ class Summary:
     @property
     def race_in_words(self) -> list[str]:
         """Sentences that say which kinds of network were tried, and which won. There are none without a race."""
-        sentences = []
-        for heats, opening in ((2, "After a short race, the accuracies were"), (1, "These dropped out earlier")):
-            if scores := [f"{kind.accuracy:.0%} for {kind.title}" for kind in self.race if kind.heats == heats]:
+        sentences, last = [], max((kind.heats for kind in self.race), default=0)
+        for stayed, opening in (
+            (True, "After a short race, the accuracies were"),
+            (False, "These dropped out earlier"),
+        ):
+            kinds = (kind for kind in self.race if (kind.heats == last) == stayed)
+            if scores := [f"{kind.accuracy:.0%} for {kind.title}" for kind in kinds]:
                 sentences.append(f"{opening}: {', '.join(scores)}.")
         weights = {kind.title: kind.weight for kind in self.race}
         weights["pretrained networks"] = 1 - sum(weights.values()) if self.race else 0

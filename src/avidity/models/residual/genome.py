@@ -72,7 +72,7 @@ class ResidualGenome(EvolvableGenome):
             suitable += ["plane"] * (len(suitable) >= len(lines))
         # Where a symbol stands often matters, whereas a pattern in a signal may lie anywhere.
         founder = partial(cls.founder, rng, head="positions" if statistics.are_symbols else "pooled")
-        return [[founder(width=width, **_traits(image, axes)) for width in STACK_GENES["width"]] for axes in suitable]
+        return [[founder(**traits) for traits in _sizes(image, axes)] for axes in suitable]
 
     def decode(self, task: Task) -> Design:
         traits = express(self.frame, self.FRAME)
@@ -97,11 +97,18 @@ def _layout(image: Geometry, axes: Axes) -> tuple[int, Sizes]:
     }[axes]
 
 
-def _traits(image: Geometry, axes: Axes) -> dict[str, Any]:
+def _sizes(image: Geometry, axes: Axes) -> list[dict[str, Any]]:
+    """Return the traits of each size of founder. The smallest 3-D networks are coarser too, or they would be costly."""
+    sizes = [_traits(image, axes, 1) | {"width": width} for width in STACK_GENES["width"]]
+    coarse = [_traits(image, axes, 2) | {"width": width} for width in STACK_GENES["width"][:3]]
+    return coarse + sizes if axes == "volume" and coarse[0] != sizes[0] else sizes
+
+
+def _traits(image: Geometry, axes: Axes, coarseness: int) -> dict[str, Any]:
     """Return a founder's traits other than its width and head. Its strides bring any length of input to a small map."""
     sides = [size for size in _layout(image, axes)[1] if size > 1]
     side, (after_stem, last) = math.prod(sides) ** (1 / len(sides)), _MAP_SIDES[axes]
-    stride = next((step for step in STACK_GENES["stem_stride"] if side / step <= 1.4 * after_stem), 64)
+    stride = next((step for step in STACK_GENES["stem_stride"] if coarseness * side / step <= 1.4 * after_stem), 64)
     halvings = min(max(round(math.log2(side / stride / last)), 0), STACK_GENES["halvings"][-1])
     traits = {"kernel": 3 if len(sides) > 1 or not halvings else 7, "depth": 1 if axes == "volume" else 4}
     return traits | {"axes": axes, "stem_stride": stride, "halvings": halvings, "dilation": 2}

@@ -12,6 +12,8 @@ from avidity.models.layers.conv_stack import STACK_GENES, ConvStack
 from avidity.models.layers.hidden import classifier_cost, hidden_cost
 from avidity.task import Geometry, Task
 
+_WIDTHS = (8, 128), (12, 128), (16, 256), (24, 256), (32, 256), (48, 256), (64, 512)
+"""The widths of each founder's convolutions and of its head."""
 _MOST_BANDS = 16
 _LAST_MAP_SIDE = 4
 _SIDE_AFTER_STEM = 16
@@ -70,8 +72,8 @@ class SharedGenome(EvolvableGenome):
         stride = 1 if side < 1.4 * _SIDE_AFTER_STEM else 2 if side < 5.6 * _SIDE_AFTER_STEM else 4
         halvings = min(max(round(math.log2(side / stride / _LAST_MAP_SIDE)), 0), STACK_GENES["halvings"][-1])
         traits = {"kernel": 3, "stem_stride": stride, "halvings": halvings, "depth": 0, "dilation": 1}
-        traits |= {"embedding": 32, "head_width": 256, "head_depth": 2}
-        return [[cls.founder(rng, width=width, **traits) for width in STACK_GENES["width"][:7]]]
+        traits |= {"embedding": 32, "head_depth": 2}
+        return [[cls.founder(rng, width=width, head_width=head, **traits) for width, head in _WIDTHS]]
 
     def decode(self, task: Task) -> Design:
         traits, image = express(self.frame, self.FRAME), task.image

@@ -12,7 +12,7 @@ from avidity.models.design import EvolvableGenome
 from avidity.models.registry import FAMILIES, AnyEvolvable
 from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.base import Problem
-from avidity.strategies.sizing import SizeOption
+from avidity.strategies.sizing import SizeOption, batch_size_for
 
 
 @dataclass(frozen=True)
@@ -76,12 +76,17 @@ def entrant_for(
     recipe_of: EvolvableGenome,
 ) -> Entrant:
     """Return the size that is worthwhile in the race's two heats. At the founder's size it would learn too little."""
-    seconds_per_work = price / size.batch_size / size.work
+    seconds_per_work, both_heats = price / size.batch_size / size.work, heat * (1 + Tuning.second_heat)
 
     def is_worthwhile(option: SizeOption[EvolvableGenome]) -> bool:
         step_price = problem.budget.price(steps=1, seconds=seconds_per_work * option.work * option.batch_size)
-        return option.images_needed / option.batch_size * step_price <= heat * (1 + Tuning.second_heat)
+        return option.images_needed / option.batch_size * step_price <= both_heats
 
     smaller = [option for option in options if option.work <= size.work and is_worthwhile(option)]
     chosen = max(smaller, key=lambda option: option.work, default=options[0])
-    return Entrant(replace(chosen.value, recipe=recipe_of.recipe), chosen.batch_size, heat)
+    batch_size = chosen.batch_size
+    if not smaller:
+        # Even the smallest network is too large for the heats, and its usual batch would leave it too few steps.
+        step_price = problem.budget.price(steps=1, seconds=seconds_per_work * chosen.work * batch_size)
+        batch_size = min(batch_size, batch_size_for(both_heats / step_price * batch_size, len(problem.data.labels)))
+    return Entrant(replace(chosen.value, recipe=recipe_of.recipe), batch_size, heat)

@@ -1,7 +1,8 @@
-"""Finds the right kind of network for the data, by a race in two heats (successive halving).
+"""Finds the right kind of network for the data, by a race in heats (successive halving).
 
 In the first heat a small network of each kind trains for the same time. In the second, the better half continue from
-their weights. The winner's lineages then get the budget, and share it with a runner-up that is not clearly worse.
+their weights. A third heat follows if the leaders have barely begun to learn. The winner's lineages then get the
+budget, and share it with a runner-up that is not clearly worse.
 """
 
 from collections.abc import Sequence
@@ -36,27 +37,44 @@ class Race:
 
     def propose(self, running: Sequence[Proposal]) -> Proposal | None:
         started: list[Proposal | Trial] = [*running, *self._trials()]
-        first, begun = self._heat(0), {(own.architecture.title, own.generation) for own in started}
+        begun = {(own.architecture.title, own.generation) for own in started}
         if waiting := [plan for plan in self._plans.values() if plan.entrant and (plan.title, 0) not in begun]:
             return self._proposal(waiting[0], None)
-        if any(proposal.generation == 0 for proposal in running):
-            return None
-        parent = next((trial for trial in self._advancing(first) if (trial.architecture.title, 1) not in begun), None)
-        return self._proposal(self._plans[parent.architecture.title], parent) if parent else None
+        for heat, advancing in enumerate((self._better_half, self._undecided)):
+            if any(proposal.generation == heat for proposal in running):
+                return None
+            for parent in advancing(self._heat(heat)):
+                if (parent.architecture.title, heat + 1) not in begun:
+                    return self._proposal(self._plans[parent.architecture.title], parent)
+        return None
 
     def winners(self) -> list[tuple[Plan, float]]:
         """Return the plans to carry out, best first, each with its share of the budget that is left."""
         if not self._first.entrant:
             return [(plan, 1 / len(self._plans)) for plan in self._plans.values()]
-        losses = {trial.architecture.title: self._projected_losses(trial) for trial in self._heat(1) or self._heat(0)}
-        best, *others = sorted(losses, key=lambda title: losses[title].mean()) or [self._first.title]
-        close = [title for title in others if not _is_clearly_worse(losses[title], losses[best])]
-        if not close or self._plans[best].delivers_one:
-            return [(self._plans[best], 1.0)]
+        leaders = self._leaders(self._heat(2) or self._heat(1) or self._heat(0))
+        best, *runner_up = [self._plans[trial.architecture.title] for trial in leaders] or [self._first]
+        if not runner_up or best.delivers_one:
+            return [(best, 1.0)]
+        shares = (best, 1 - Tuning.runner_up_share), (runner_up[0], Tuning.runner_up_share)
+        return [(self._scaled(plan, share), share) for plan, share in shares]
+
+    def _leaders(self, heat: Sequence[Trial]) -> list[Trial]:
+        """Return the heat's winner, and a runner-up if one is not clearly worse."""
+        losses = {trial.id: self._projected_losses(trial) for trial in heat}
+        ranked = sorted(heat, key=lambda trial: losses[trial.id].mean())
+        close = [trial for trial in ranked[1:] if not _is_clearly_worse(losses[trial.id], losses[ranked[0].id])]
         # The first kind is the chain. It is slow to start, yet the safest choice, so only clear evidence drops it.
-        runner_up = self._first.title if self._first.title in close else close[0]
-        shares = {best: 1 - Tuning.runner_up_share, runner_up: Tuning.runner_up_share}
-        return [(self._scaled(self._plans[title], share), share) for title, share in shares.items()]
+        close.sort(key=lambda trial: trial.architecture.title != self._first.title)
+        return ranked[:1] + close[:1]
+
+    def _undecided(self, second_heat: Sequence[Trial]) -> list[Trial]:
+        """Return the two leaders if they tie only because neither has learned much yet."""
+        if len(leaders := self._leaders(second_heat)) < 2:
+            return []
+        target, labels = self._problem.data.target, self._problem.data.labels[self._split.scoring]
+        guessing = target.smooth_score(target.guesses(len(labels)), labels)
+        return leaders if leaders[0].score - guessing < Tuning.barely_started * (1 - guessing) else []
 
     def _scaled(self, plan: Plan, share: float) -> Plan:
         """Return the plan for that share of its budget. If that buys one cycle, its end trains on all images."""
@@ -71,7 +89,7 @@ class Race:
     def _heat(self, number: int) -> list[Trial]:
         return [trial for trial in self._trials() if trial.generation == number and not trial.failure]
 
-    def _advancing(self, first_heat: Sequence[Trial]) -> list[Trial]:
+    def _better_half(self, first_heat: Sequence[Trial]) -> list[Trial]:
         """Return the better half, and the chain unless it is clearly worse than all of those."""
         losses, ranked = self._evidence.losses, sorted(first_heat, key=lambda trial: -trial.score)
         best, rest = ranked[: (count := second_heat_entrants(len(self._plans)))], ranked[count:]
@@ -79,7 +97,7 @@ class Race:
         return best + [trial for trial in chains if not _is_clearly_worse(losses(trial.id), losses(best[-1].id))]
 
     def _projected_losses(self, trial: Trial) -> Numbers:
-        """Return each image's loss, lowered again as the second heat lowered it. Cheap models soon stop gaining."""
+        """Return each image's loss, lowered again as the last heat lowered it. Cheap models soon stop gaining."""
         losses = self._evidence.losses(trial.id)
         before = losses if trial.parent is None else self._evidence.losses(trial.parent)
         return losses * np.clip(losses.mean() / max(before.mean(), 1e-9), Tuning.steepest_projection, 1)
@@ -88,11 +106,12 @@ class Race:
         entrant = plan.entrant
         assert entrant
         self._problem.observer.phase(f"Trying {plan.title}")
-        succession = Succession(
-            self._problem, replace(plan, batch_size=entrant.batch_size), self._history, self._settings
-        )
+        plan = replace(plan, batch_size=entrant.batch_size)
+        succession = Succession(self._problem, plan, self._history, self._settings)
         genome = genome_of(parent) if parent else succession.breeder.adapted(entrant.genome, Random(0), poses=False)
-        proposal = succession.proposal(Lineage(0), "probe", genome, parent, int(bool(parent)), "race")
+        proposal = succession.proposal(
+            Lineage(0), "probe", genome, parent, parent.generation + 1 if parent else 0, "race"
+        )
         # A stopped run may have been resumed with less time than the plan had.
         heat = min(entrant.heat, Tuning.heat_share * self._problem.budget.amount)
         allowance = self._problem.budget.allow(heat * (Tuning.second_heat if parent else 1))

@@ -49,9 +49,11 @@ class Tuning:
     heat_share = 0.025
     """The share of the budget that each entrant gets in the first heat, if the race can afford it."""
     race_share = 0.18
-    """The share of the budget that the whole race may take."""
+    """The share of the budget that the first two heats may take."""
     second_heat = 2
-    """The second heat is this many times as long as the first."""
+    """Each later heat is this many times as long as the first."""
+    barely_started = 0.1
+    """Leaders that tie get a third heat if they avoid less than this share of guessing's loss."""
     ample_for_race = 2000, 60
     """Beyond a budget of these steps or seconds, the heats grow only with its square root."""
     least_for_heat = 20, 0.15
