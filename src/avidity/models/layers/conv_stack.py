@@ -135,4 +135,8 @@ def _module(layer: StackLayer) -> nn.Sequential:
     conv = conv_type(layer.inputs, layer.outputs, *geometry, bias=False)  # type: ignore[misc]
     # Filters of unit length, which is where the optimiser holds them.
     nn.init.kaiming_normal_(conv.weight, nonlinearity="linear")
-    return nn.Sequential(conv, norm_type(layer.outputs, momentum=0.3), nn.ReLU(inplace=True))
+    norm = norm_type(layer.outputs, momentum=0.3)
+    if layer.is_residual:
+        # Starting near the identity, a network learns much sooner. At zero, the ReLU would pass no gradient.
+        nn.init.constant_(norm.weight, 0.15)
+    return nn.Sequential(conv, norm, nn.ReLU(inplace=True))

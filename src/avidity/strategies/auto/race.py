@@ -90,11 +90,10 @@ class Race:
         return [trial for trial in self._trials() if trial.generation == number and not trial.failure]
 
     def _better_half(self, first_heat: Sequence[Trial]) -> list[Trial]:
-        """Return the better half, and the chain unless it is clearly worse than all of those."""
+        """Return the better half, and any other entrant that is not clearly worse than the last of those."""
         losses, ranked = self._evidence.losses, sorted(first_heat, key=lambda trial: -trial.score)
         best, rest = ranked[: (count := second_heat_entrants(len(self._plans)))], ranked[count:]
-        chains = [trial for trial in rest if trial.architecture.title == self._first.title]
-        return best + [trial for trial in chains if not _is_clearly_worse(losses(trial.id), losses(best[-1].id))]
+        return best + [trial for trial in rest if not _is_clearly_worse(losses(trial.id), losses(best[-1].id))]
 
     def _projected_losses(self, trial: Trial) -> Numbers:
         """Return each image's loss, lowered again as the last heat lowered it. Cheap models soon stop gaining."""
@@ -106,7 +105,8 @@ class Race:
         entrant = plan.entrant
         assert entrant
         self._problem.observer.phase(f"Trying {plan.title}")
-        plan = replace(plan, batch_size=entrant.batch_size)
+        rate = self._settings.training.learning_rate or Tuning.race_rate
+        plan = replace(plan, batch_size=entrant.batch_size, learning_rates=(rate, rate))
         succession = Succession(self._problem, plan, self._history, self._settings)
         genome = genome_of(parent) if parent else succession.breeder.adapted(entrant.genome, Random(0), poses=False)
         proposal = succession.proposal(

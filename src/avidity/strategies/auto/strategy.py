@@ -27,7 +27,8 @@ class Auto(Strategy):
         list(engine.run_on_demand((race := Race(problem, self.plan, history, self.settings)).propose))
         plans, shares = zip(*race.winners(), strict=True)
         schedules = [Schedule(problem, plan, history, self.settings) for plan in plans]
-        if stage:
+        # Where an image network has clearly lost, the built-in backbones, which are image networks too, would as well.
+        if stage and (self.settings.backbones or any(plan.title == self.plan.title for plan in plans)):
             self._try_backbones(engine, stage, schedules[0])
 
         # This is the same after a resume, unless the run is then given less time.

@@ -58,6 +58,8 @@ class Tuning:
     """Beyond a budget of these steps or seconds, the heats grow only with its square root."""
     least_for_heat = 20, 0.15
     """There is no race if the first heat would be shorter than these steps or seconds."""
+    race_rate = 0.15
+    """Muon's learning rate in the race. It is high because a heat has few steps."""
     race_validation = 0.2
     """The share of the first lineage's training images on which the entrants are compared, up to `most_scored`."""
     fewest_for_race = 50
