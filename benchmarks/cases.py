@@ -13,7 +13,10 @@ ARRAY_TASKS = {
     "adrenal": "--kind volume --width 16 --batch 32 --shift 1 --members 2",
 }
 """The tasks that are no photos, with the flags of the network that an expert shaped for each."""
-UNSEEN_ARRAY_TASKS = {"motifs": "--kind along", "vibration": "--kind along --shift 64", "pairs": "--kind bands"}
+MADE_ARRAY_TASKS = {"motifs": "--kind along", "vibration": "--kind along --shift 64"}
+UNSEEN_ARRAY_TASKS = {"pairs": "--kind bands", "spectra": "--kind along", "shuffled": "--kind dense"}
+"""No rule was chosen on these."""
+SHAPED_FLAGS = ARRAY_TASKS | MADE_ARRAY_TASKS | UNSEEN_ARRAY_TASKS
 GRADED_TASKS = ("cell-stain", "cell-size", "cell-tilt", "cell-place", "focus")
 
 
@@ -41,7 +44,7 @@ CASES = (
     Case("fashion-mnist", 15, "--widths 16,32,64 --shift 0"),
     Case("fashion-mnist", 300, "--widths 24,48,96"),
     Case("texture", 60),
-    *(Case(task, 60) for task in ARRAY_TASKS | UNSEEN_ARRAY_TASKS),
+    *(Case(task, 60) for task in SHAPED_FLAGS),
     *(Case(task, 30) for task in GRADED_TASKS),
 )
 

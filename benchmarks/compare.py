@@ -11,9 +11,9 @@ import tempfile
 from pathlib import Path
 
 import numpy as np
-from cases import ARRAY_TASKS, CASES, RIVALS, UNSEEN_ARRAY_TASKS, VARIANTS, Case
+from cases import CASES, RIVALS, SHAPED_FLAGS, VARIANTS, Case
 from fitting import run_avidity, run_json
-from made_arrays import save_motifs, save_pairs, save_vibration
+from made_arrays import save_motifs, save_pairs, save_shuffled, save_spectra, save_vibration
 from made_tasks import save_cells, save_focus, save_texture, save_with_fewer_tests
 from results import RESULTS, Result, ResultStore, pack, this_code, this_machine
 
@@ -46,7 +46,7 @@ def key_of(tool: str, case: Case, source: str, released: Path | None) -> Result 
     if tool in VARIANTS:
         return {"tool": "avidity", "variant": tool, "source": source, "seconds": case.seconds}
     if tool == "shaped":
-        flags = (ARRAY_TASKS | UNSEEN_ARRAY_TASKS).get(case.task)
+        flags = SHAPED_FLAGS.get(case.task)
         return {"tool": tool, "flags": flags, "seconds": case.seconds // 2} if flags else None
     if tool in RIVALS:
         return {"tool": tool, "seconds": case.seconds}
@@ -64,9 +64,9 @@ def find_data(task: str, args: argparse.Namespace, scratch: Path) -> Path:
         maker, letters = args.shared / "baselines" / "make_compound.py", args.shared / "data" / "letters.npz"
         subprocess.run([sys.executable, maker, letters, scratch], check=True)
         return scratch / f"{task}.npz"
-    if task == "pairs":
-        return save_pairs(args.fashion_mnist, scratch / "pairs.npz")
-    if save := {"motifs": save_motifs, "vibration": save_vibration}.get(task):
+    if save := {"pairs": save_pairs, "shuffled": save_shuffled}.get(task):
+        return save(args.fashion_mnist, scratch / f"{task}.npz")
+    if save := {"motifs": save_motifs, "vibration": save_vibration, "spectra": save_spectra}.get(task):
         return save(scratch / f"{task}.npz")
     if task == "focus":
         return save_focus(args.cifar / "cifar10.npz", scratch / "focus.npz")

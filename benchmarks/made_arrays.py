@@ -1,4 +1,4 @@
-"""Tasks on arrays that are no photos. No setting was chosen on them."""
+"""Made tasks on arrays that are no photos."""
 
 from pathlib import Path
 
@@ -48,5 +48,30 @@ def save_pairs(fashion_mnist: Path, file: Path) -> Path:
         kinds = np.stack([first, (first + (1 - labels) * rng.integers(1, 10, count)) % 10], 1)
         rows = np.array([[unused[kind].pop() for kind in pair] for pair in kinds])
         arrays |= {f"x_{part}": source.images.pixels[rows, ..., 0].transpose(0, 2, 3, 1), f"y_{part}": labels}
+    np.savez(file, **arrays)
+    return file
+
+
+def save_spectra(file: Path) -> Path:
+    """Spectra of 600 values, with a drifting baseline. The class is which of six weak, close peaks is the highest."""
+    rng, places, arrays = np.random.default_rng(0), np.arange(600), {}
+    centres = np.array([90, 110, 260, 275, 430, 520])[:, None]
+    for part, count in _PARTS:
+        heights, drift = rng.uniform(0.2, 1, (count, 6, 1)), rng.normal(0, 2, (count, 1, 1))
+        peaks = (heights / (1 + ((places - centres - drift) / rng.uniform(4, 8, heights.shape)) ** 2)).sum(1)
+        baseline = rng.normal(size=(count, 4)) @ (places / 600) ** np.arange(4)[:, None]
+        spectra = rng.uniform(0.5, 2, (count, 1)) * peaks + baseline + rng.normal(0, 0.1, peaks.shape)
+        arrays |= {f"x_{part}": spectra[:, None].astype(np.float32), f"y_{part}": heights[..., 0].argmax(1)}
+    np.savez(file, **arrays)
+    return file
+
+
+def save_shuffled(fashion_mnist: Path, file: Path) -> Path:
+    """Fashion-MNIST with its pixels in one fixed random order, so that neighbours say nothing of each other."""
+    order, arrays = np.random.default_rng(0).permutation(28 * 28), {}
+    for part, count in _PARTS:
+        source = idx_parts(fashion_mnist)[part]()
+        pixels = source.images.pixels[:count].reshape(count, -1)[:, order]
+        arrays |= {f"x_{part}": pixels.reshape(count, 28, 28), f"y_{part}": np.array(source.labels[:count])}
     np.savez(file, **arrays)
     return file

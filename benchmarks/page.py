@@ -6,7 +6,17 @@ from pathlib import Path
 
 import jinja2
 import numpy as np
-from cases import ARRAY_TASKS, CASES, GRADED_TASKS, PHOTO_TASKS, RIVALS, SMALL_TASKS, UNSEEN_ARRAY_TASKS, Case
+from cases import (
+    ARRAY_TASKS,
+    CASES,
+    GRADED_TASKS,
+    MADE_ARRAY_TASKS,
+    PHOTO_TASKS,
+    RIVALS,
+    SMALL_TASKS,
+    UNSEEN_ARRAY_TASKS,
+    Case,
+)
 from intervals import coverage_table
 from results import RESULTS, ROOT, Result, ResultStore
 from table import markdown, paired_interval, spread
@@ -170,6 +180,7 @@ def render() -> str:
         accuracy=accuracy,
         spread=spread,
         array_tasks=ARRAY_TASKS,
+        made_array_tasks=MADE_ARRAY_TASKS,
         unseen_array_tasks=UNSEEN_ARRAY_TASKS,
         intervals=coverage_table([json.loads(line) for line in INTERVALS.read_text().splitlines()]),
         on_small_tasks=lambda seconds: [(task, seconds) for task in SMALL_TASKS],

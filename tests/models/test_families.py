@@ -65,6 +65,13 @@ def test_a_template_that_all_inputs_share_does_not_make_them_pictures():
     assert AxisStatistics.of(words(40)[0][..., None]).are_symbols
 
 
+def test_position_matters_only_where_symbols_differ_by_position():
+    grids = np.eye(4, dtype=np.uint8)[np.random.default_rng(0).integers(4, size=(300, 30))].mT[..., None]
+    assert founders(task := task_of(grids))[0][0].decode(task).architecture.head == "pooled"
+    grids[:, :, 0] = grids[0, :, 0]
+    assert founders(task := task_of(grids))[0][0].decode(task).architecture.head == "positions"
+
+
 def small_genome(kind, axes, seed):
     sizes = {"width": 8, "embedding": 8, "head_width": 64, "axes": axes} if kind is not DenseGenome else {"width": 64}
     return kind.founder(Random(seed), **{name: value for name, value in sizes.items() if name in kind.FRAME})

@@ -19,6 +19,7 @@ from avidity.runs.folder import RunFolder
 from avidity.runs.migrations import upgraded_trial
 from avidity.starts import starts_from_run
 from avidity.strategies.pretrained.tuning import PretrainedTuning
+from avidity.training.optimiser import Optimiser
 
 SAVED = Path(__file__).with_name("format-1")
 X, Y = stripes(45, size=(8, 8), bands=1)
@@ -67,3 +68,13 @@ def test_it_can_be_transferred_and_resumed(run, data, tmp_path, is_finished):
         (run / "summary.json").unlink()
     summary = resume(run, Observer(), start_clock(), steps=40 if is_finished else None, data=data)
     assert summary.steps >= (100 if is_finished else 60)
+
+
+def test_a_stopped_run_keeps_its_plan_and_goes_on_from_its_checkpoint(data, tmp_path, monkeypatch):
+    run, steps = shutil.copytree(SAVED / "auto-stopped", tmp_path / "run"), []
+    monkeypatch.setattr(Optimiser, "descend", lambda *arguments, real=Optimiser.descend: steps.append(real(*arguments)))
+    # It was stopped after 20 of its 40 steps.
+    assert (resume(run, Observer(), start_clock(), data=data).steps, len(steps)) == (40, 20)
+    manifest = RunFolder.open(run).manifest()
+    assert manifest["round"]["number"] == 1
+    assert manifest["settings"]["data"].items() >= {"resize": "stretch", "auto_group": False}.items()

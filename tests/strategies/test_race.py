@@ -52,8 +52,8 @@ def run(data, tmp_path_factory):
 
 def test_symbols_get_another_kind_than_an_image_network(run, data):
     summary = run.read_record(SUMMARY, Summary)
-    dropped = {kind.title for kind in summary.race if kind.heats == 1 and not kind.weight}
-    assert len(summary.race) == 6 and dropped >= {"an image network", "a linear model"}
+    assert len(summary.race) == 6 and {kind.heats for kind in summary.race} == {1, 2}
+    assert all("convolutions" in kind.title for kind in summary.race if kind.weight)
     assert evaluate(run.path, data).accuracy > 0.95
     assert re.search("The ensemble uses [^.]*convolutions", (run.path / REPORT).read_text())
     assert summary.steps <= SETTINGS["steps"]
@@ -77,9 +77,9 @@ def test_the_race_chooses_on_no_image_of_the_fold_that_scores_its_winner(run):
         assert set(folds[rows] == 0) == {trial.role != "race"}
 
 
-def test_symbols_are_never_distorted(run):
+def test_symbols_are_never_blended(run):
     for augmentation in (trial.recipe.augmentation for trial in read_journal(run)):
-        assert not (augmentation.shift or augmentation.zoom or augmentation.warp or augmentation.colour)
+        assert not (augmentation.rotation or augmentation.zoom or augmentation.warp or augmentation.colour)
 
 
 @pytest.mark.parametrize("stop", [60, 330], ids=["in the race", "after it"])

@@ -29,6 +29,8 @@ class AxisStatistics:
     distinct_values: int = 256
     uneven: tuple[Axis, ...] = ()
     """The axes whose lines differ widely in scale or level, as sensors in different units do."""
+    is_stationary: bool = False
+    """Whether the mean input is the same all along the rows or the columns, so that position says nothing."""
 
     @classmethod
     def of(cls, inputs: NDArray[Any]) -> "AxisStatistics":
@@ -39,7 +41,8 @@ class AxisStatistics:
         correlations = {axis: _neighbour_correlation(np.moveaxis(centred, 1 + n, 0)) for n, axis in enumerate(axes)}
         distinct = len(np.unique(sample[:: 1 + len(sample) // _FEWEST_SAMPLED]))
         uneven = tuple(axis for n, axis in enumerate(axes[:2]) if _is_uneven(np.moveaxis(sample, 1 + n, 0)))
-        return cls(dict(zip(axes, inputs.shape[1:], strict=True)), correlations, distinct, uneven)
+        is_stationary = any(_is_stationary(sample, axis) for axis in (1, 2) if sample.shape[axis] >= _SHORTEST_SIDE)
+        return cls(dict(zip(axes, inputs.shape[1:], strict=True)), correlations, distinct, uneven, is_stationary)
 
     def lines_to_scale(self, axis: Literal["rows", "columns"]) -> Literal["rows", "columns"] | None:
         """Return that axis if each of its lines needs a scale of its own. A rare symbol must not be magnified."""
@@ -64,6 +67,12 @@ class AxisStatistics:
     def may_be_volumes(self) -> bool:
         """Whether the bands could be the slices of a volume, or the frames of a clip."""
         return min(self.lengths.values()) >= _FEWEST_SLICES and self.is_smooth("bands")
+
+
+def _is_stationary(sample: NDArray[Any], axis: int) -> bool:
+    """Return whether the mean input varies along that axis by less than twice what sampling alone would cause."""
+    variance_of_mean = sample.mean(0, dtype=np.float32).var(axis - 1).mean()
+    return bool(variance_of_mean * len(sample) < 2 * sample.var(0, dtype=np.float32).mean())
 
 
 def _is_uneven(lines: NDArray[Any]) -> bool:

@@ -41,14 +41,21 @@ class StackLayer:
     stride: Sizes
     dilation: int = 1
     is_residual: bool = False
+    pools: bool = False
+    """Whether max pooling halves the last axis after the convolution."""
 
     def __str__(self) -> str:
         kernel = "x".join(str(side) for side in self.kernel if side > 1) or "1"
         stride, dilation = f"/{max(self.stride)}" * (max(self.stride) > 1), f" dilated({self.dilation})"
-        return f"conv{kernel}({self.outputs}){stride}" + dilation * (self.dilation > 1) + " skip(1)" * self.is_residual
+        extras = dilation * (self.dilation > 1) + " pool" * self.pools + " skip(1)" * self.is_residual
+        return f"conv{kernel}({self.outputs}){stride}{extras}"
+
+    def convolved(self, sizes: Sizes) -> Sizes:
+        return tuple(-(-size // stride) for size, stride in zip(sizes, self.stride, strict=True))
 
     def output(self, sizes: Sizes) -> Sizes:
-        return tuple(-(-size // stride) for size, stride in zip(sizes, self.stride, strict=True))
+        *others, last = self.convolved(sizes)
+        return *others, -(-last // 2) if self.pools else last
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,9 @@ class ConvStack:
         stack = stack._with("stem", channels, width, max(kernel, stride * (2 if len(sizes) < 3 else 1) + 1), stride)
         for stage in range(traits["halvings"]):
             wider = 4 * round(traits["width"] * min(widening ** (stage + 1), _MOST_WIDENING) / 4)
-            stack, width = stack._with(f"halving{stage}", width, wider, kernel, 2), wider
+            # Pooling finds a pattern at any phase, which a stride is slow to learn. In one dimension it costs little.
+            pools = len(sizes) == 2 and sizes[0] == 1
+            stack, width = stack._with(f"halving{stage}", width, wider, kernel, 1 if pools else 2, pools=pools), wider
         for index in range(traits["depth"]):
             dilation = traits["dilation"] ** (index % _DILATION_PERIOD)
             dilation = max(min(dilation, max(stack.output_sizes) // kernel), 1)
@@ -92,8 +101,9 @@ class ConvStack:
     def cost(self) -> Cost:
         total, sizes = Cost(0, 0, 0), self.sizes
         for layer in self.layers:
-            weights, sizes = layer.inputs * layer.outputs * math.prod(layer.kernel), layer.output(sizes)
-            total += Cost(weights + 2 * layer.outputs, weights * math.prod(sizes), layer.outputs * math.prod(sizes))
+            weights = layer.inputs * layer.outputs * math.prod(layer.kernel)
+            positions, sizes = math.prod(layer.convolved(sizes)), layer.output(sizes)
+            total += Cost(weights + 2 * layer.outputs, weights * positions, layer.outputs * positions)
         return total
 
     def _with(self, name: str, inputs: int, outputs: int, kernel: int, stride: int = 1, **rest: Any) -> "ConvStack":
@@ -139,4 +149,5 @@ def _module(layer: StackLayer) -> nn.Sequential:
     if layer.is_residual:
         # Starting near the identity, a network learns much sooner. At zero, the ReLU would pass no gradient.
         nn.init.constant_(norm.weight, 0.15)
-    return nn.Sequential(conv, norm, nn.ReLU(inplace=True))
+    pool = [nn.MaxPool2d((1, 2), ceil_mode=True)] * layer.pools
+    return nn.Sequential(conv, *pool, norm, nn.ReLU(inplace=True))

@@ -24,7 +24,7 @@ _TITLES: dict[Axes, str] = {
 }
 _SHORTEST_AXIS = 4
 _MOST_CHANNELS = 512
-_MAP_SIDES = {"columns": (512, 48), "rows": (512, 48), "plane": (32, 16), "volume": (16, 4)}
+_MAP_SIDES = {"columns": (256, 32), "rows": (256, 32), "plane": (32, 16), "volume": (16, 4)}
 """A founder's largest map side after its stem, and after its last halving."""
 
 
@@ -71,7 +71,8 @@ class ResidualGenome(EvolvableGenome):
             suitable += [axes for axes in lines if is_long[axes] and _layout(image, axes)[0] <= _MOST_CHANNELS]
             suitable += ["plane"] * (len(suitable) >= len(lines))
         # Where a symbol stands often matters, whereas a pattern in a signal may lie anywhere.
-        founder = partial(cls.founder, rng, head="positions" if statistics.are_symbols else "pooled")
+        position_matters = statistics.are_symbols and not statistics.is_stationary
+        founder = partial(cls.founder, rng, head="positions" if position_matters else "pooled")
         return [[founder(**traits) for traits in _sizes(image, axes)] for axes in suitable]
 
     def decode(self, task: Task) -> Design:

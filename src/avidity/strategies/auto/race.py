@@ -54,7 +54,9 @@ class Race:
             return [(plan, 1 / len(self._plans)) for plan in self._plans.values()]
         leaders = self._leaders(self._heat(2) or self._heat(1) or self._heat(0))
         best, *runner_up = [self._plans[trial.architecture.title] for trial in leaders] or [self._first]
-        if not runner_up or best.delivers_one:
+        # Only the chain gets time without having shown that it can learn the task at all.
+        is_promising = runner_up and (runner_up[0] is self._first or not self._has_barely_started(leaders[1]))
+        if not is_promising or best.delivers_one:
             return [(best, 1.0)]
         shares = (best, 1 - Tuning.runner_up_share), (runner_up[0], Tuning.runner_up_share)
         return [(self._scaled(plan, share), share) for plan, share in shares]
@@ -70,11 +72,13 @@ class Race:
 
     def _undecided(self, second_heat: Sequence[Trial]) -> list[Trial]:
         """Return the two leaders if they tie only because neither has learned much yet."""
-        if len(leaders := self._leaders(second_heat)) < 2:
-            return []
+        leaders = self._leaders(second_heat)
+        return leaders if len(leaders) == 2 and self._has_barely_started(leaders[0]) else []
+
+    def _has_barely_started(self, trial: Trial) -> bool:
         target, labels = self._problem.data.target, self._problem.data.labels[self._split.scoring]
         guessing = target.smooth_score(target.guesses(len(labels)), labels)
-        return leaders if leaders[0].score - guessing < Tuning.barely_started * (1 - guessing) else []
+        return trial.score - guessing < Tuning.barely_started * (1 - guessing)
 
     def _scaled(self, plan: Plan, share: float) -> Plan:
         """Return the plan for that share of its budget. If that buys one cycle, its end trains on all images."""
@@ -90,9 +94,10 @@ class Race:
         return [trial for trial in self._trials() if trial.generation == number and not trial.failure]
 
     def _better_half(self, first_heat: Sequence[Trial]) -> list[Trial]:
-        """Return the better half, and any other entrant that is not clearly worse than the last of those."""
+        """Return the better half. The next entrant and the chain join it, unless they are clearly worse than it all."""
         losses, ranked = self._evidence.losses, sorted(first_heat, key=lambda trial: -trial.score)
         best, rest = ranked[: (count := second_heat_entrants(len(self._plans)))], ranked[count:]
+        rest = rest[:1] + [trial for trial in rest[1:] if trial.architecture.title == self._first.title]
         return best + [trial for trial in rest if not _is_clearly_worse(losses(trial.id), losses(best[-1].id))]
 
     def _projected_losses(self, trial: Trial) -> Numbers:
