@@ -3,7 +3,6 @@
 from dataclasses import dataclass
 
 SMALL_TASKS = ("letters", "eurosat", "flowers", "cifar100-50")
-PHOTO_TASKS = ("flowers", "eurosat", "cifar100-50-fifth")
 ARRAY_TASKS = {
     "language": "--kind along --width 96",
     "sums": "--kind bands --dropout 0",

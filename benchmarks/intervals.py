@@ -78,7 +78,7 @@ def main() -> None:
     parser.add_argument("--shared", type=Path, required=True, help="The folder that holds data/.")
     parser.add_argument("--fashion", type=Path, required=True, help="A folder of Fashion-MNIST's IDX files.")
     parser.add_argument("--cifar100", type=Path, required=True, help="An .npz of CIFAR-100's training images.")
-    parser.add_argument("--seeds", type=int, nargs="+", default=[3, 4])
+    parser.add_argument("--seeds", type=int, nargs="+", default=[5, 6])
     parser.add_argument("--only", nargs="+", default=[""], help="Parts of cases' names.")
     parser.add_argument("--development", action="store_true", help="Leave out the tasks that are kept aside.")
     parser.add_argument("--source", type=Path, help="Fit with the avidity in this folder, to compare.")

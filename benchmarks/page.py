@@ -11,7 +11,6 @@ from cases import (
     CASES,
     GRADED_TASKS,
     MADE_ARRAY_TASKS,
-    PHOTO_TASKS,
     RIVALS,
     SMALL_TASKS,
     UNSEEN_ARRAY_TASKS,
@@ -110,9 +109,9 @@ class Figures:
         rows = [[task, *map(accuracy, pair), gain(*pair)] for task, pair in pairs.items()]
         return markdown(["Task", "Default %", "Every distortion required %", "Gain, 95% interval"], *rows)
 
-    def against_rivals(self) -> str:
+    def against_rivals(self, *tasks: str) -> str:
         rows, ratios = [], []
-        for task in PHOTO_TASKS:
+        for task in tasks:
             ours, rivals = self.ours(task, 120, "pretrained"), [self.runs(task, 120, tool=tool) for tool in RIVALS]
             rows.append([task, accuracy(ours), *map(accuracy, rivals), *members(ours)])
             ratios += [error(ours) / min(map(error, rivals))] if ours and all(rivals) else []
@@ -125,7 +124,7 @@ class Figures:
             "Members",
             "One image, ms",
         ]
-        return markdown(header, *rows) + fewer_errors(ratios, len(PHOTO_TASKS), "the best of the three")
+        return markdown(header, *rows) + fewer_errors(ratios, len(tasks), "the best of the three")
 
     def where_time_goes(self, *wanted: tuple[str, int]) -> str:
         columns = {
@@ -167,7 +166,7 @@ def members(runs: list[Result]) -> tuple[str, str]:
 
 
 def fewer_errors(ratios: list[float], wanted: int, rival: str) -> str:
-    if len(ratios) < wanted:
+    if len(ratios) < max(wanted, 2):
         return ""
     return f"\n\nBy the geometric mean, avidity makes {np.exp(np.mean(np.log(ratios))):.0%} as many errors as {rival}."
 

@@ -175,3 +175,12 @@ def test_evaluate_counts_near_copies_of_training_images(tmp_path):
     assert (result.seen_images, result.near_copies) == (2, 8)
     (tmp_path / "train").rename(tmp_path / "moved")
     assert evaluate(tmp_path / "run", str(tmp_path / "new")).near_copies is None
+
+
+def test_arrays_that_are_no_pictures_are_not_searched(tmp_path):
+    rng = np.random.default_rng(0)
+    # Ten tight clusters, which the search takes for copies.
+    inputs = rng.random((10, 24, 24))[np.arange(200) % 10] + rng.normal(0, 0.01, (200, 24, 24))
+    data = read(save_npz(tmp_path / "data.npz", x_train=inputs, y_train=np.arange(200) % 2))
+    assert len(np.unique(data.groups)) == 200
+    assert len(np.unique(find_near_copies(data.store.pixels, data.labels, data.groups).groups)) < 100
