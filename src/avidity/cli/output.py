@@ -20,6 +20,7 @@ if TYPE_CHECKING:
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
 _DECIMALS = 6
+_FEWEST_TO_JUDGE = 8
 _AT_CHANCE = "That is chance level: on these images the model is not clearly better than guessing."
 
 
@@ -73,7 +74,9 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print(
             f"Expected balanced accuracy, for which every class counts alike: {summary.expected_balanced_accuracy:.1%}"
         )
-    if summary.at_chance:
+    if summary.at_chance and summary.held_out_images < _FEWEST_TO_JUDGE:
+        print("So few held-out images cannot show that the model is better than guessing. Give it more images.")
+    elif summary.at_chance:
         print(f"{_AT_CHANCE} Check the labels, or give it more images or time.")
 
 
