@@ -11,7 +11,7 @@ from avidity.data.groups import in_groups
 from avidity.data.images import LabelledImages
 from avidity.data.individuals import individuals_column, is_unknown
 from avidity.data.store import ImageStore
-from avidity.task import AxisStatistics, Indices
+from avidity.task import Indices
 
 _SHARE_OF_TIME = 0.1
 """The share of a fit's time limit that the search for near duplicates may take."""
@@ -40,11 +40,9 @@ def near_copy_groups(
 
     `time_limit` is that of the whole fit, in seconds. If the search runs out of time, a warning is added to `notes`.
     """
-    if max(store.pixels.shape[1:3]) <= _LARGEST_GRID:
-        statistics = AxisStatistics.of(store.pixels)
-        if not (statistics.is_smooth("rows") or statistics.is_smooth("columns")):
-            # These are no pictures. All values count as fine detail, so inputs of one class would pass for copies.
-            return None
+    if max(store.pixels.shape[1:3]) <= _LARGEST_GRID and not store.statistics.has_smooth_side:
+        # These are no pictures. All values count as fine detail, so inputs of one class would pass for copies.
+        return None
     found = find_near_copies(store.pixels, labels, store.duplicate_groups, _SHARE_OF_TIME * time_limit)
     if found.is_cut_short:
         notes.append(

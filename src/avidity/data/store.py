@@ -23,7 +23,7 @@ from avidity.data.skipping import Skipped
 from avidity.data.volume_store import VOLUME_SIDE, differ_in_scale, each_standardised, within
 from avidity.errors import AvidityError, some
 from avidity.settings import DataSettings
-from avidity.task import Geometry
+from avidity.task import AxisStatistics, Geometry
 from avidity.task.mosaic import TILE_SIDE
 
 SCRATCH_SIDE = 128
@@ -79,6 +79,10 @@ class ImageStore:
         if found != list(self.checksums):
             raise AvidityError("Some images changed while they were in use. Put them back, then resume the run.")
         return spool.as_array((len(found), *canvas.shape), canvas.dtype)
+
+    @cached_property
+    def statistics(self) -> AxisStatistics:
+        return AxisStatistics.of(self.pixels)
 
     def normalisation(self, geometry: Geometry) -> tuple[tuple[float, ...], tuple[float, ...]]:
         """Return the means and the standard deviations by which inputs of that geometry are normalised."""

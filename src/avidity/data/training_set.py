@@ -19,7 +19,7 @@ from avidity.data.sources import Data, open_source
 from avidity.data.store import SCRATCH_SIDE, ImageStore, build_store
 from avidity.errors import AvidityError, some
 from avidity.settings import Metric, Settings
-from avidity.task import AxisStatistics, Geometry, Indices, Label, Target, Task
+from avidity.task import Geometry, Indices, Label, Target, Task
 from avidity.task.arrays import effective_groups
 from avidity.task.classification.target import Classification
 from avidity.task.mosaic import TILE_SIDE, TILES
@@ -93,7 +93,7 @@ class TrainingSet:
     def task(self) -> Task:
         canvas = self.store.format.canvas
         tiles = Geometry(canvas.bands, TILE_SIDE, TILE_SIDE, TILES) if self.store.large_originals else None
-        return Task(canvas.geometry, self.target, tiles, AxisStatistics.of(self.store.pixels))
+        return Task(canvas.geometry, self.target, tiles, self.store.statistics)
 
     @property
     def digest(self) -> str:

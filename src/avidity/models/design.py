@@ -23,6 +23,8 @@ RECIPE: Choices = {
     "poses": (False, True),
 }
 """The choices of the genes for augmentation and regularisation."""
+PLAIN_RECIPE = {name: values[0] for name, values in RECIPE.items()} | {"label_smoothing": 0.2}
+"""A founder's recipe before the plan adds augmentation."""
 PLANNED_GENES = ("symmetry", "source", "poses", "axes", "is_linear")
 """The genes that mutation leaves alone, because the probes and the plan decide them."""
 
@@ -48,8 +50,7 @@ class EvolvableGenome(Genome):
     @classmethod
     def founder(cls, rng: Random, **traits: Any) -> Self:
         """Return a genome with these traits of the frame, and with no augmentation yet."""
-        unregularised = {name: values[0] for name, values in RECIPE.items()} | {"label_smoothing": 0.2}
-        return cls(frame=draw(cls.FRAME, rng, **traits), recipe=draw(RECIPE, rng, **unregularised))
+        return cls(frame=draw(cls.FRAME, rng, **traits), recipe=draw(RECIPE, rng, **PLAIN_RECIPE))
 
     @classmethod
     def founders(cls, task: Task, rng: Random) -> list[list[Self]]:

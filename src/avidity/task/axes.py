@@ -52,6 +52,10 @@ class AxisStatistics:
         return self.correlations[axis] >= _SMOOTH
 
     @property
+    def has_smooth_side(self) -> bool:
+        return self.is_smooth("rows") or self.is_smooth("columns")
+
+    @property
     def are_pictures(self) -> bool:
         """Whether each band is a picture: smooth in both directions, and not a thin strip."""
         short, long = sorted((self.lengths["rows"], self.lengths["columns"]))
@@ -61,7 +65,7 @@ class AxisStatistics:
     @property
     def are_symbols(self) -> bool:
         """Whether the values are a few codes that say nothing of their neighbours, as in a one-hot encoding."""
-        return self.distinct_values <= _MOST_SYMBOLS and not (self.is_smooth("rows") or self.is_smooth("columns"))
+        return self.distinct_values <= _MOST_SYMBOLS and not self.has_smooth_side
 
     @property
     def may_be_volumes(self) -> bool:

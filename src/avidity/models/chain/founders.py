@@ -6,7 +6,7 @@ from random import Random
 from typing import Any
 
 from avidity.models.chain.genome import LAYER, ChainGenome, LayerGenes
-from avidity.models.design import RECIPE
+from avidity.models.design import PLAIN_RECIPE, RECIPE
 from avidity.models.genes import draw
 from avidity.task import Task
 
@@ -36,10 +36,9 @@ def founder(size: Size, task: Task, rng: Random, source: str = "shrunk", **recip
     plain["attention"] = "none"
     stage = [plain | {"reduce": "pool"}, plain, *[plain | {"skip": 1}] * size.extra_layers]
     layers = [plain] * (stages == 2) + stage * stages
-    unregularised = {name: values[0] for name, values in RECIPE.items()} | {"label_smoothing": 0.2}
     frame = {"resolution": resolution, "width": size.width, "stem_stride": stride, "pooling": "mean", "source": source}
     return ChainGenome(
         frame=draw(ChainGenome.FRAME, rng, **frame),
         layers=tuple(LayerGenes(key, draw(LAYER, rng, **traits)) for key, traits in enumerate(layers)),
-        recipe=draw(RECIPE, rng, **unregularised | recipe),
+        recipe=draw(RECIPE, rng, **PLAIN_RECIPE | recipe),
     )

@@ -89,9 +89,10 @@ class ConvStack:
 
     @property
     def output_sizes(self) -> Sizes:
-        return (
-            self.layers[-1].output(replace(self, layers=self.layers[:-1]).output_sizes) if self.layers else self.sizes
-        )
+        sizes = self.sizes
+        for layer in self.layers:
+            sizes = layer.output(sizes)
+        return sizes
 
     @property
     def positions(self) -> int:

@@ -1,4 +1,4 @@
-"""The genome and the architecture of a network that is shared over bands or slices, and its founders."""
+"""The genome and the architecture of a network that is shared over bands, and its founders."""
 
 import math
 from dataclasses import dataclass

@@ -76,8 +76,8 @@ class Race:
         return leaders if len(leaders) == 2 and self._has_barely_started(leaders[0]) else []
 
     def _has_barely_started(self, trial: Trial) -> bool:
-        target, labels = self._problem.data.target, self._problem.data.labels[self._split.scoring]
-        guessing = target.smooth_score(target.guesses(len(labels)), labels)
+        data = self._problem.data
+        guessing = data.target.score_of_guessing(data.labels[self._split.scoring])
         return trial.score - guessing < Tuning.barely_started * (1 - guessing)
 
     def _scaled(self, plan: Plan, share: float) -> Plan:

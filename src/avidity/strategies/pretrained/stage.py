@@ -62,7 +62,7 @@ class PretrainedStage:
     def _odds_of_error(self, trial: Trial) -> float:
         """Return what a network has yet to learn over what it has learned, which compares well for any class count."""
         labels = self._data.labels[:: 1 + len(self._data.labels) // Tuning.sample_images[0][0]]
-        guessing = self._data.target.smooth_score(self._data.target.guesses(len(labels)), labels)
+        guessing = self._data.target.score_of_guessing(labels)
         return (1 - trial.score + Tuning.odds_margin) / (max(trial.score - guessing, 0) + Tuning.odds_margin)
 
     def _probe(self, size: BackboneSize) -> Trial | None:

@@ -114,6 +114,10 @@ class Classification:
         """Return the predictions of a model that ignores its input."""
         return np.tile(self._counts / self._counts.sum(), (images, 1))
 
+    def score_of_guessing(self, labels: Indices) -> float:
+        """Return the smooth score of a model that ignores its input."""
+        return self.smooth_score(self.guesses(len(labels)), labels)
+
     def gains_over_guessing(self, variants: Sequence[Predictions], labels: Indices) -> list[Numbers]:
         """Return each image's gain in log-likelihood under each variant. All take the first variant's temperature."""
         zeros = np.zeros(self.outputs)
