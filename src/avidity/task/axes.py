@@ -31,6 +31,8 @@ class AxisStatistics:
     """The axes whose lines differ widely in scale or level, as sensors in different units do."""
     is_stationary: bool = False
     """Whether the mean input is the same all along the rows or the columns, so that position says nothing."""
+    are_bands_stated: bool = False
+    """Whether the user has said that the third axis holds bands, so that it is never read as slices."""
 
     @classmethod
     def of(cls, inputs: NDArray[Any]) -> "AxisStatistics":
@@ -70,7 +72,8 @@ class AxisStatistics:
     @property
     def may_be_volumes(self) -> bool:
         """Whether the bands could be the slices of a volume, or the frames of a clip."""
-        return min(self.lengths.values()) >= _FEWEST_SLICES and self.is_smooth("bands")
+        is_deep = min(self.lengths.values()) >= _FEWEST_SLICES
+        return is_deep and self.is_smooth("bands") and not self.are_bands_stated
 
 
 def _is_stationary(sample: NDArray[Any], axis: int) -> bool:

@@ -58,6 +58,8 @@ class Geometry:
     """Whether the channels are the slices of a volume."""
     scaled_lines: Literal["rows", "columns"] | None = None
     """If set, each row or each column is normalised on its own, as the sensors of a signal must be."""
+    volume_bands: int = 1
+    """The bands of a volume. Its channels are all slices of the first band, then all of the second, and so on."""
 
     def __str__(self) -> str:
         return f"{self.channels}x" * self.is_volume + f"{self.height}x{self.width}" + " tiles" * bool(self.tiles)
@@ -66,6 +68,11 @@ class Geometry:
     def shape(self) -> Shape:
         """The shape of what the network's first layer sees: one image, or one tile."""
         return Shape(self.channels, self.height, self.width)
+
+    @property
+    def depth(self) -> int:
+        """The number of slices, where the channels are read as a volume."""
+        return self.channels // self.volume_bands
 
     @property
     def axes(self) -> tuple[int, ...]:
