@@ -21,11 +21,12 @@ RECIPE: Choices = {
     "label_smoothing": (0.0, 0.1, 0.2, 0.3),
     "dropout": (0.0, 0.1, 0.25),
     "poses": (False, True),
+    "noise": (0.0, 0.1, 0.25, 0.5),
 }
 """The choices of the genes for augmentation and regularisation."""
 PLAIN_RECIPE = {name: values[0] for name, values in RECIPE.items()} | {"label_smoothing": 0.2}
 """A founder's recipe before the plan adds augmentation."""
-PLANNED_GENES = ("symmetry", "source", "poses", "axes", "is_linear")
+PLANNED_GENES = ("symmetry", "source", "poses", "axes", "parts", "is_linear")
 """The genes that mutation leaves alone, because the probes and the plan decide them."""
 
 

@@ -8,6 +8,8 @@ from typing import Annotated, Any
 from pydantic import PlainValidator, TypeAdapter
 
 from avidity.errors import AvidityError
+from avidity.models.attention.genome import Attention, AttentionGenome
+from avidity.models.attention.network import AttentionNetwork
 from avidity.models.base import Architecture, Cost, Genome
 from avidity.models.cells.genome import CellGenome, Stack
 from avidity.models.cells.network import CellNetwork
@@ -46,6 +48,7 @@ FAMILIES = {
     "residual": Family(ResidualGenome, Residual, ResidualNetwork, Residual.cost),
     "shared": Family(SharedGenome, Shared, SharedNetwork, Shared.cost),
     "dense": Family(DenseGenome, Dense, DenseNetwork, Dense.cost),
+    "attention": Family(AttentionGenome, Attention, AttentionNetwork, Attention.cost),
     "graph": Family(GraphGenome, Graph, GraphNetwork, graph_cost),
     "cells": Family(CellGenome, Stack, CellNetwork, stack_cost),
     "trunk": Family(TrunkGenome, Transfer, TransferNetwork, lambda architecture: architecture.cost),

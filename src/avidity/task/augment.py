@@ -23,22 +23,28 @@ def augment(images: Tensor, augmentation: Augmentation, strength_factor: Tensor 
         images = _move(images, augmentation, strength_factor)
     if augmentation.colour:
         images = _recolour(images, augmentation.colour * strength_factor)
+    if augmentation.noise:
+        strengths = augmentation.noise * strength_factor * _uniform(1, images)[0, ..., None]
+        images = torch.addcmul(images, torch.randn_like(images), strengths)
     if augmentation.cutout:
         images = _cut_out(images, augmentation.cutout, augmentation.along)
     return images
 
 
-def augment_volumes(volumes: Tensor, augmentation: Augmentation, strength_factor: Tensor | float = 1.0) -> Tensor:
-    """As `augment`, for volumes whose slices are the bands. They also shift in depth, and change brightness as one."""
+def augment_volumes(
+    volumes: Tensor, bands: int, augmentation: Augmentation, strength_factor: Tensor | float = 1.0
+) -> Tensor:
+    """As `augment`, for volumes whose slices are the channels. They also shift in depth, and change colour as one."""
     volumes = augment(volumes, replace(augmentation, colour=0.0), strength_factor)
     if augmentation.shift:
-        count, depth = volumes.shape[:2]
+        count, depth = len(volumes), volumes.shape[1] // bands
         shifts = _pixels(_uniform(1, volumes).view(-1, 1) * (1 + strength_factor) / 2, augmentation.shift, depth)
         slices = (torch.arange(depth, device=volumes.device) + shifts.long()).clamp(0, depth - 1)
-        slices += depth * torch.arange(count, device=volumes.device)[:, None]
+        slices = slices[:, None] + depth * torch.arange(count * bands, device=volumes.device).view(count, bands, 1)
         volumes = volumes.flatten(0, 1).index_select(0, slices.flatten()).view(volumes.shape)
     if augmentation.colour:
-        volumes = _recolour(volumes.flatten(1, 2)[:, None], augmentation.colour * strength_factor).view(volumes.shape)
+        as_images = volumes.reshape(len(volumes), bands, -1, volumes.shape[3])
+        volumes = _recolour(as_images, augmentation.colour * strength_factor).view(volumes.shape)
     return volumes
 
 

@@ -48,6 +48,8 @@ class Augmentation:
     mixing: float = 0.0
     """The share of the images that are blended with another, labels and all."""
     along: Direction = "both"
+    noise: float = 0.0
+    """The largest standard deviation of added Gaussian noise, in standard deviations of the data."""
 
     def kept_to(self, along: Direction) -> "Augmentation":
         """Return this augmentation without what would move values along other axes."""

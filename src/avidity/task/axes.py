@@ -12,6 +12,8 @@ Axis = Literal["rows", "columns", "bands"]
 
 _SMOOTH = 0.2
 """Neighbours correlate by less than 0.1 in symbolic data, and by more than 0.3 in pictures."""
+_SEAM, _MOST_PANELS = 0.3, 6
+"""Pictures side by side may share a brightness, so neighbours across a seam can still correlate a little."""
 _MOST_SYMBOLS = 32
 _UNEVEN = 5
 _SHORTEST_SIDE, _LONGEST_ASPECT = 6, 4
@@ -33,6 +35,8 @@ class AxisStatistics:
     """Whether the mean input is the same all along the rows or the columns, so that position says nothing."""
     are_bands_stated: bool = False
     """Whether the user has said that the third axis holds bands, so that it is never read as slices."""
+    panels: tuple[int, int] = (1, 1)
+    """The rows and columns of separate pictures that each input is made of."""
 
     @classmethod
     def of(cls, inputs: NDArray[Any]) -> "AxisStatistics":
@@ -44,7 +48,9 @@ class AxisStatistics:
         distinct = len(np.unique(sample[:: 1 + len(sample) // _FEWEST_SAMPLED]))
         uneven = tuple(axis for n, axis in enumerate(axes[:2]) if _is_uneven(np.moveaxis(sample, 1 + n, 0)))
         is_stationary = any(_is_stationary(sample, axis) for axis in (1, 2) if sample.shape[axis] >= _SHORTEST_SIDE)
-        return cls(dict(zip(axes, inputs.shape[1:], strict=True)), correlations, distinct, uneven, is_stationary)
+        lengths = dict(zip(axes, inputs.shape[1:], strict=True))
+        panels = _panel_count(np.moveaxis(centred, 1, 0)), _panel_count(np.moveaxis(centred, 2, 0))
+        return cls(lengths, correlations, distinct, uneven, is_stationary, panels=panels)
 
     def lines_to_scale(self, axis: Literal["rows", "columns"]) -> Literal["rows", "columns"] | None:
         """Return that axis if each of its lines needs a scale of its own. A rare symbol must not be magnified."""
@@ -86,6 +92,17 @@ def _is_uneven(lines: NDArray[Any]) -> bool:
     """Return whether some line along the first axis varies far less than all the values together do."""
     deviations = lines.std((1, 2, 3), dtype=float)
     return bool(((deviations > 0) & (_UNEVEN * deviations < lines.std(dtype=float))).any())
+
+
+def _panel_count(lines: NDArray[Any]) -> int:
+    """Return into how many equal parts seams cut the first axis. Each part is smooth, and unrelated to the next."""
+    for count in range(min(_MOST_PANELS, len(lines) // _SHORTEST_SIDE), 1, -1):
+        side, rest = divmod(len(lines), count)
+        seams = (_neighbour_correlation(lines[at - 1 : at + 1]) for at in range(side, len(lines), side))
+        middles = (_neighbour_correlation(lines[at - 1 : at + 1]) for at in range(side // 2, len(lines), side))
+        if not rest and all(abs(seam) < _SEAM for seam in seams) and all(middle > 2 * _SEAM for middle in middles):
+            return count
+    return 1
 
 
 def _neighbour_correlation(values: NDArray[Any]) -> float:

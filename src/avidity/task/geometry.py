@@ -60,6 +60,8 @@ class Geometry:
     """If set, each row or each column is normalised on its own, as the sensors of a signal must be."""
     volume_bands: int = 1
     """The bands of a volume. Its channels are all slices of the first band, then all of the second, and so on."""
+    panels: tuple[int, int] = (1, 1)
+    """The rows and columns of separate pictures that an input is made of. Each is distorted on its own."""
 
     def __str__(self) -> str:
         return f"{self.channels}x" * self.is_volume + f"{self.height}x{self.width}" + " tiles" * bool(self.tiles)
@@ -125,7 +127,19 @@ class Geometry:
         return inputs.index_select(0, rows)
 
     def augment(self, batch: Tensor, augmentation: Augmentation, strength_factor: Tensor | float = 1.0) -> Tensor:
-        return (augment_volumes if self.is_volume else augment)(batch, augmentation, strength_factor)
+        if self.is_volume:
+            return augment_volumes(batch, self.volume_bands, augmentation, strength_factor)
+        if self.panels == (1, 1):
+            return augment(batch, augmentation, strength_factor)
+        # Flips were tested on the whole input, so they are applied to the whole.
+        pictures = self.cut_into_panels(augment(batch, Augmentation(augmentation.symmetry)))
+        pictures = augment(pictures, replace(augmentation, symmetry="none"), strength_factor)
+        return pictures.unflatten(0, (-1, *self.panels)).permute(0, 3, 1, 4, 2, 5).reshape(batch.shape)
+
+    def cut_into_panels(self, batch: Tensor) -> Tensor:
+        """Return a batch of each input's panels, row by row."""
+        rows, columns = self.panels
+        return batch.unflatten(3, (columns, -1)).unflatten(2, (rows, -1)).permute(0, 2, 4, 1, 3, 5).flatten(0, 2)
 
     def in_views(self, inputs: Tensor, views: Sequence[View]) -> Tensor:
         """Return one batch with each view of each part of each input, in that order."""

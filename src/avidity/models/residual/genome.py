@@ -1,7 +1,7 @@
 """The genome and the architecture of a residual network, and its founders."""
 
 import math
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from random import Random
 from typing import Any, ClassVar, Literal, Self
@@ -9,12 +9,10 @@ from typing import Any, ClassVar, Literal, Self
 from avidity.models.base import Architecture, Cost
 from avidity.models.design import Design, EvolvableGenome
 from avidity.models.genes import Choices, express
-from avidity.models.layers.conv_stack import STACK_GENES, ConvStack, Sizes
+from avidity.models.layers.conv_stack import STACK_GENES, ConvStack
 from avidity.models.layers.hidden import classifier_cost
+from avidity.models.layers.sliding import Axes, first_map, input_for, usable_lines
 from avidity.task import Direction, Geometry, Task
-
-Axes = Literal["columns", "rows", "plane", "volume"]
-"""What the convolutions slide along. The input's other axes are their channels."""
 
 _TITLES: dict[Axes, str] = {
     "columns": "1-D convolutions along the columns",
@@ -22,8 +20,6 @@ _TITLES: dict[Axes, str] = {
     "plane": "dilated 2-D convolutions",
     "volume": "3-D convolutions",
 }
-_SHORTEST_AXIS = 4
-_MOST_CHANNELS = 512
 _MAP_SIDES = {"columns": (256, 32), "rows": (256, 32), "plane": (32, 16), "volume": (16, 4)}
 """A founder's largest map side after its stem, and after its last halving."""
 
@@ -66,10 +62,8 @@ class ResidualGenome(EvolvableGenome):
         image, statistics = task.image, task.statistics
         suitable: list[Axes] = ["volume"] * (image.is_volume or statistics.may_be_volumes)
         if not statistics.are_pictures:
-            is_long = {"columns": image.width >= _SHORTEST_AXIS, "rows": image.height >= _SHORTEST_AXIS}
-            lines: tuple[Axes, ...] = "columns", "rows"
-            suitable += [axes for axes in lines if is_long[axes] and _layout(image, axes)[0] <= _MOST_CHANNELS]
-            suitable += ["plane"] * (len(suitable) >= len(lines))
+            suitable += usable_lines(image)
+            suitable += ["plane"] * (len(suitable) >= 2)
         # Where a symbol stands often matters, whereas a pattern in a signal may lie anywhere.
         position_matters = statistics.are_symbols and not statistics.is_stationary
         founder = partial(cls.founder, rng, head="positions" if position_matters else "pooled")
@@ -77,25 +71,10 @@ class ResidualGenome(EvolvableGenome):
 
     def decode(self, task: Task) -> Design:
         traits = express(self.frame, self.FRAME)
-        image = replace(task.image, is_volume=(axes := traits["axes"]) == "volume" or task.image.is_volume)
-        if axes in ("rows", "columns"):
-            image = replace(
-                image, scaled_lines=task.statistics.lines_to_scale("rows" if axes == "columns" else "columns")
-            )
-        stack, outputs = ConvStack.of(*_layout(image, axes), traits), task.target.outputs
+        image = input_for(task, axes := traits["axes"])
+        stack, outputs = ConvStack.of(*first_map(image, axes), traits), task.target.outputs
         along: Direction = axes if axes in ("rows", "columns") else "both"
         return self.design(Residual(image, axes, stack, traits["head"], self.dropout, outputs), along)
-
-
-def _layout(image: Geometry, axes: Axes) -> tuple[int, Sizes]:
-    """Return the channels and the size of the map that the first convolution reads."""
-    bands, height, width = image.channels, image.height, image.width
-    return {
-        "columns": (bands * height, (1, width)),
-        "rows": (bands * width, (1, height)),
-        "plane": (bands, (height, width)),
-        "volume": (1, (bands, height, width)),
-    }[axes]
 
 
 def _sizes(image: Geometry, axes: Axes) -> list[dict[str, Any]]:
@@ -107,7 +86,7 @@ def _sizes(image: Geometry, axes: Axes) -> list[dict[str, Any]]:
 
 def _traits(image: Geometry, axes: Axes, coarseness: int) -> dict[str, Any]:
     """Return a founder's traits other than its width and head. Its strides bring any length of input to a small map."""
-    sides = [size for size in _layout(image, axes)[1] if size > 1]
+    sides = [size for size in first_map(image, axes)[1] if size > 1]
     side, (after_stem, last) = math.prod(sides) ** (1 / len(sides)), _MAP_SIDES[axes]
     stride = next((step for step in STACK_GENES["stem_stride"] if coarseness * side / step <= 1.4 * after_stem), 64)
     halvings = min(max(round(math.log2(side / stride / last)), 0), STACK_GENES["halvings"][-1])

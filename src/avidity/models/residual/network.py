@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from avidity.models.layers.conv_stack import ConvStackModule, by_channel
+from avidity.models.layers.sliding import arranged
 from avidity.models.network import Network
 from avidity.models.residual.genome import Residual
 
@@ -18,21 +19,9 @@ class ResidualNetwork(Network):
         self.classifier = nn.Linear(architecture.features, architecture.outputs)
 
     def features(self, inputs: Tensor) -> Tensor:
-        maps = self.stack(self._arranged(inputs))
+        maps = self.stack(arranged(inputs, self.architecture.input, self.architecture.axes))
         features = [maps.mean(1, keepdim=True), maps.max(1, keepdim=True).values]
         if self.architecture.head == "positions":
             # Scaled down, so that together the positions move the outputs no faster than the pooled features do.
             features.append(maps / self.architecture.stack.positions**0.5)
         return self.dropout(by_channel(torch.cat(features, 1)))
-
-    def _arranged(self, inputs: Tensor) -> Tensor:
-        """Turn (batch, bands, height, width) into (batch, channels, the axes to slide along)."""
-        match self.architecture.axes:
-            case "columns":
-                return inputs.flatten(1, 2).unsqueeze(2)
-            case "rows":
-                return inputs.transpose(2, 3).flatten(1, 2).unsqueeze(2)
-            case "volume":
-                return inputs.unsqueeze(1)
-            case "plane":
-                return inputs
