@@ -1,12 +1,12 @@
 """What the families that `auto` evolves have in common: recipe genes, a decoded design, and a search space."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from random import Random
 from typing import Any, ClassVar, Self
 
 from avidity.models.base import Architecture, Genome
-from avidity.models.genes import Choices, Genes, draw, express, in_range, perturb
+from avidity.models.genes import Choices, Genes, choose, draw, express, in_range, perturb
 from avidity.task import VIEWS, Augmentation, Direction, Task
 
 RECIPE: Choices = {
@@ -45,6 +45,8 @@ class EvolvableGenome(Genome):
 
     FRAME: ClassVar[Choices]
     """The choices of the genes that concern the whole network. Those of a gene are in order of size."""
+    LARGE_GENES: ClassVar[tuple[str, ...]] = ()
+    """The genes of the frame that can change much what a network learns, in the order in which to try them."""
     frame: Genes
     recipe: Genes
 
@@ -71,6 +73,13 @@ class EvolvableGenome(Genome):
         name = rng.choice([name for name in self.FRAME if name not in PLANNED_GENES])
         frame = {**self.frame, name: _stepped(self.frame.get(name, 0), self.FRAME[name], rng.choice((-1, 1)))}
         return replace(self, frame=frame, recipe=perturb_unplanned(self.recipe, RECIPE, rate, rng))
+
+    def large_mutations(self) -> Iterator[Genes]:
+        """Yield each large gene moved up and moved down, by two choices where it has room, as a change to the frame."""
+        for name in self.LARGE_GENES:
+            gene, values = self.frame.get(name, 0), self.FRAME[name]
+            moved = (_stepped(gene, values, step) for step in (2, -2))
+            yield from ({name: own} for own in moved if choose(own, values) != choose(gene, values))
 
     def grown(self, rng: Random) -> Self:
         """Return a copy with one more layer, where the family has a gene for its depth."""

@@ -14,6 +14,7 @@ _SMOOTH = 0.2
 """Neighbours correlate by less than 0.1 in symbolic data, and by more than 0.3 in pictures."""
 _SEAM, _MOST_PANELS = 0.3, 6
 """Pictures side by side may share a brightness, so neighbours across a seam can still correlate a little."""
+_ANISOTROPIC = 0.3
 _MOST_SYMBOLS = 32
 _UNEVEN = 5
 _SHORTEST_SIDE, _LONGEST_ASPECT = 6, 4
@@ -37,6 +38,8 @@ class AxisStatistics:
     """Whether the user has said that the third axis holds bands, so that it is never read as slices."""
     panels: tuple[int, int] = (1, 1)
     """The rows and columns of separate pictures that each input is made of."""
+    anisotropy: float = 0.0
+    """By how much the rows and the columns differ in the correlation of values a quarter of the side apart."""
 
     @classmethod
     def of(cls, inputs: NDArray[Any]) -> "AxisStatistics":
@@ -44,13 +47,15 @@ class AxisStatistics:
         sample = inputs[:: 1 + min(inputs.size // _SAMPLED_ELEMENTS, len(inputs) // _FEWEST_SAMPLED)]
         # A template that all inputs share would make any data look smooth.
         centred, axes = sample - sample.mean(0, dtype=np.float32), get_args(Axis)
-        correlations = {axis: _neighbour_correlation(np.moveaxis(centred, 1 + n, 0)) for n, axis in enumerate(axes)}
+        correlations = {axis: _correlation(np.moveaxis(centred, 1 + n, 0)) for n, axis in enumerate(axes)}
         distinct = len(np.unique(sample[:: 1 + len(sample) // _FEWEST_SAMPLED]))
         uneven = tuple(axis for n, axis in enumerate(axes[:2]) if _is_uneven(np.moveaxis(sample, 1 + n, 0)))
         is_stationary = any(_is_stationary(sample, axis) for axis in (1, 2) if sample.shape[axis] >= _SHORTEST_SIDE)
         lengths = dict(zip(axes, inputs.shape[1:], strict=True))
-        panels = _panel_count(np.moveaxis(centred, 1, 0)), _panel_count(np.moveaxis(centred, 2, 0))
-        return cls(lengths, correlations, distinct, uneven, is_stationary, panels=panels)
+        rows, columns = np.moveaxis(centred, 1, 0), np.moveaxis(centred, 2, 0)
+        panels = _panel_count(rows), _panel_count(columns)
+        anisotropy = abs(_correlation(rows, 1 + len(rows) // 4) - _correlation(columns, 1 + len(columns) // 4))
+        return cls(lengths, correlations, distinct, uneven, is_stationary, panels=panels, anisotropy=anisotropy)
 
     def lines_to_scale(self, axis: Literal["rows", "columns"]) -> Literal["rows", "columns"] | None:
         """Return that axis if each of its lines needs a scale of its own. A rare symbol must not be magnified."""
@@ -69,6 +74,11 @@ class AxisStatistics:
         short, long = sorted((self.lengths["rows"], self.lengths["columns"]))
         is_strip = short < _SHORTEST_SIDE or long >= _LONGEST_ASPECT * short
         return self.is_smooth("rows") and self.is_smooth("columns") and not is_strip
+
+    @property
+    def may_be_spectrograms(self) -> bool:
+        """Whether the two axes of one-band pictures are as unlike as time and frequency. A photo's are much alike."""
+        return self.are_pictures and self.lengths["bands"] == 1 and self.anisotropy >= _ANISOTROPIC
 
     @property
     def are_symbols(self) -> bool:
@@ -98,15 +108,15 @@ def _panel_count(lines: NDArray[Any]) -> int:
     """Return into how many equal parts seams cut the first axis. Each part is smooth, and unrelated to the next."""
     for count in range(min(_MOST_PANELS, len(lines) // _SHORTEST_SIDE), 1, -1):
         side, rest = divmod(len(lines), count)
-        seams = (_neighbour_correlation(lines[at - 1 : at + 1]) for at in range(side, len(lines), side))
-        middles = (_neighbour_correlation(lines[at - 1 : at + 1]) for at in range(side // 2, len(lines), side))
+        seams = (_correlation(lines[at - 1 : at + 1]) for at in range(side, len(lines), side))
+        middles = (_correlation(lines[at - 1 : at + 1]) for at in range(side // 2, len(lines), side))
         if not rest and all(abs(seam) < _SEAM for seam in seams) and all(middle > 2 * _SEAM for middle in middles):
             return count
     return 1
 
 
-def _neighbour_correlation(values: NDArray[Any]) -> float:
-    """Return the correlation of neighbours along the first axis, for values whose mean is 0."""
-    first, second = values[:-1], values[1:]
+def _correlation(values: NDArray[Any], distance: int = 1) -> float:
+    """Return the correlation of values that far apart along the first axis. Their mean must be 0."""
+    first, second = values[:-distance], values[distance:]
     scale = np.sqrt(np.square(first).sum(dtype=float) * np.square(second).sum(dtype=float))
     return float((first * second).sum(dtype=float) / scale) if scale else 0.0

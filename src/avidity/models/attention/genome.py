@@ -58,6 +58,7 @@ class AttentionGenome(EvolvableGenome):
         "stem_stride": STACK_GENES["stem_stride"],
         "depth": (1, 2, 3, 4, 6),
     }
+    LARGE_GENES = "stem_stride", "depth", "kernel"
     kind: Literal["attention"] = "attention"
 
     @classmethod

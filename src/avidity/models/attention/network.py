@@ -39,12 +39,16 @@ class _Block(nn.Module):
         super().__init__()
         self.attention_norm, self.dense_norm = nn.LayerNorm(width), nn.LayerNorm(width)
         self.query, self.key, self.value, self.output = (HiddenLinear(width, width) for _ in range(4))
-        self.dense = nn.Sequential(HiddenLinear(width, WIDENING * width), nn.ReLU(), HiddenLinear(WIDENING * width, width))
+        self.dense = nn.Sequential(
+            HiddenLinear(width, WIDENING * width), nn.ReLU(), HiddenLinear(WIDENING * width, width)
+        )
         self.attention_gain, self.dense_gain = (nn.Parameter(torch.full((width,), _FIRST_GAIN)) for _ in range(2))
 
     def forward(self, tokens: Tensor) -> Tensor:
         normal = self.attention_norm(tokens)
-        heads = (layer(normal).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for layer in (self.query, self.key, self.value))
+        heads = (
+            layer(normal).unflatten(2, (-1, HEAD_WIDTH)).transpose(1, 2) for layer in (self.query, self.key, self.value)
+        )
         attended = F.scaled_dot_product_attention(*heads).transpose(1, 2).flatten(2)
         tokens = tokens + self.attention_gain * self.output(attended)
         return tokens + self.dense_gain * self.dense(self.dense_norm(tokens))

@@ -18,7 +18,9 @@ _MOST_CHANNELS = 512
 def input_for(task: Task, axes: Axes) -> Geometry:
     """Return the task's geometry as a network that slides along those axes reads it."""
     if axes in ("rows", "columns"):
-        return replace(task.image, scaled_lines=task.statistics.lines_to_scale("rows" if axes == "columns" else "columns"))
+        return replace(
+            task.image, scaled_lines=task.statistics.lines_to_scale("rows" if axes == "columns" else "columns")
+        )
     return replace(task.image, is_volume=axes == "volume" or task.image.is_volume)
 
 
@@ -37,7 +39,9 @@ def usable_lines(image: Geometry) -> list[Axes]:
     """Return the single axes that are long enough to slide along, and leave few enough channels."""
     lines: tuple[Axes, ...] = "columns", "rows"
     maps = {axes: first_map(image, axes) for axes in lines}
-    return [axes for axes, (channels, sizes) in maps.items() if channels <= _MOST_CHANNELS and sizes[1] >= _SHORTEST_AXIS]
+    return [
+        axes for axes, (channels, sizes) in maps.items() if channels <= _MOST_CHANNELS and sizes[1] >= _SHORTEST_AXIS
+    ]
 
 
 def arranged(inputs: Tensor, image: Geometry, axes: Axes) -> Tensor:

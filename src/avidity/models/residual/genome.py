@@ -36,6 +36,8 @@ class Residual(Architecture):
     dropout: float
     outputs: int
     kind: Literal["residual"] = "residual"
+    standardises: bool = False
+    """Whether each channel of each input is first brought to one level and scale, which removes a sensor's gain."""
 
     @property
     def title(self) -> str:
@@ -46,7 +48,7 @@ class Residual(Architecture):
         return self.stack.width * (2 + self.stack.positions * (self.head == "positions"))
 
     def describe(self) -> list[str]:
-        return list(map(str, self.stack.layers))
+        return ["standardise"] * self.standardises + list(map(str, self.stack.layers))
 
     def cost(self) -> Cost:
         return self.stack.cost() + classifier_cost(self.features, self.outputs)
@@ -54,7 +56,13 @@ class Residual(Architecture):
 
 @dataclass(frozen=True, kw_only=True)
 class ResidualGenome(EvolvableGenome):
-    FRAME: ClassVar[Choices] = {"axes": tuple(_TITLES), **STACK_GENES, "head": ("pooled", "positions")}
+    FRAME: ClassVar[Choices] = {
+        "axes": tuple(_TITLES),
+        **STACK_GENES,
+        "head": ("pooled", "positions"),
+        "standardises": (False, True),
+    }
+    LARGE_GENES = "head", "standardises", "halvings", "stem_stride", "kernel", "depth", "dilation"
     kind: Literal["residual"] = "residual"
 
     @classmethod
@@ -64,9 +72,11 @@ class ResidualGenome(EvolvableGenome):
         if not statistics.are_pictures:
             suitable += usable_lines(image)
             suitable += ["plane"] * (len(suitable) >= 2)
+        elif statistics.may_be_spectrograms:
+            suitable += usable_lines(image)
         # Where a symbol stands often matters, whereas a pattern in a signal may lie anywhere.
         position_matters = statistics.are_symbols and not statistics.is_stationary
-        founder = partial(cls.founder, rng, head="positions" if position_matters else "pooled")
+        founder = partial(cls.founder, rng, head="positions" if position_matters else "pooled", standardises=False)
         return [[founder(**traits) for traits in _sizes(image, axes)] for axes in suitable]
 
     def decode(self, task: Task) -> Design:
@@ -74,7 +84,10 @@ class ResidualGenome(EvolvableGenome):
         image = input_for(task, axes := traits["axes"])
         stack, outputs = ConvStack.of(*first_map(image, axes), traits), task.target.outputs
         along: Direction = axes if axes in ("rows", "columns") else "both"
-        return self.design(Residual(image, axes, stack, traits["head"], self.dropout, outputs), along)
+        network = Residual(
+            image, axes, stack, traits["head"], self.dropout, outputs, standardises=traits["standardises"]
+        )
+        return self.design(network, along)
 
 
 def _sizes(image: Geometry, axes: Axes) -> list[dict[str, Any]]:

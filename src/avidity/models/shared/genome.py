@@ -42,7 +42,7 @@ class Shared(Architecture):
     kind: Literal["shared"] = "shared"
     parts: Parts = "bands"
     compares: bool = False
-    """Whether the dense layers also read the product of each pair of embeddings, which shows how alike two parts are."""
+    """Whether the dense layers also read the product of each pair of embeddings, which shows how alike they are."""
 
     @property
     def title(self) -> str:
@@ -81,6 +81,7 @@ class SharedGenome(EvolvableGenome):
         "head_depth": (1, 2, 3),
         "compares": (False, True),
     }
+    LARGE_GENES = "compares", "stem_stride", "halvings", "depth", "embedding", "head_depth"
     kind: Literal["shared"] = "shared"
 
     @classmethod
@@ -132,4 +133,4 @@ def _traits(task: Task, parts: Parts) -> dict[str, Any]:
     stride = 1 if side < 1.4 * _SIDE_AFTER_STEM else 2 if side < 5.6 * _SIDE_AFTER_STEM else 4
     halvings = min(max(round(math.log2(side / stride / _LAST_MAP_SIDE)), 0), STACK_GENES["halvings"][-1])
     traits = {"parts": parts, "kernel": 3, "stem_stride": stride, "halvings": halvings, "depth": 0, "dilation": 1}
-    return traits | {"embedding": 32, "head_depth": 2, "compares": parts != "slabs"}
+    return traits | {"embedding": 32, "head_depth": 2, "compares": parts == "panels"}

@@ -63,7 +63,10 @@ class Transfer(Architecture):
     tuned: float = 0.0
     """The share of the backbone's tensors, from its end, that train."""
     kind: Literal["trunk"] = "trunk"
+    reads_slices: bool = False
+    """Whether the backbone sees a sheet of a volume's slices, rather than the input's channels."""
 
     def describe(self) -> list[str]:
         tuned = f" tuned({self.tuned:.0%})" * bool(self.tuned)
-        return [f"{self.backbone}({self.side}){tuned}", " ".join(f"{tap.kind}({tap.stage})" for tap in self.taps)]
+        layers = [f"{self.backbone}({self.side}){tuned}", " ".join(f"{tap.kind}({tap.stage})" for tap in self.taps)]
+        return ["slices"] * self.reads_slices + layers

@@ -15,7 +15,8 @@ from avidity.models.base import Cost
 from avidity.models.layout import layout_on, safe_pooling
 from avidity.models.network import Network
 from avidity.models.trunk.genome import Tap, Transfer
-from avidity.task import resize
+from avidity.models.trunk.slices import sheet_bands, sheet_of_slices
+from avidity.task import Geometry, resize
 
 _DEPTHS, _UNITS = 4, 512
 _DEEP = 8
@@ -30,8 +31,10 @@ class Trunk(nn.Module):
     mixture: Tensor
     model: Any
 
-    def __init__(self, backbone: str, side: int, bands: int, weights: Path | None = None) -> None:
-        """Load a timm model. It gives no features until `cut` has chosen its taps."""
+    def __init__(
+        self, backbone: str, side: int, image: Geometry, reads_slices: bool, weights: Path | None = None
+    ) -> None:
+        """Load a timm model for inputs of that geometry. It gives no features until `cut` has chosen its taps."""
         import timm
 
         super().__init__()
@@ -42,6 +45,8 @@ class Trunk(nn.Module):
         options: dict[str, Any] = {"img_size": side} if settings and settings.fixed_input_size else {}
         if weights:
             options |= {"pretrained": True, "pretrained_cfg_overlay": {"file": str(weights), "custom_load": False}}
+        self._volume = image if reads_slices else None
+        bands = sheet_bands(image) if reads_slices else image.channels
         self.model = timm.create_model(backbone, num_classes=0, in_chans=bands, **options)
         self.side, self._has_stages = side, hasattr(self.model, "prune_intermediate_layers")
         self._has_token = (
@@ -84,6 +89,8 @@ class Trunk(nn.Module):
             self.register_buffer("mixture", mixture)
 
     def forward(self, images: Tensor) -> Tensor:
+        if self._volume:
+            images = sheet_of_slices(images.float(), self._volume, self.side)
         images = resize(torch.addcmul(self.offset.float(), images.float(), self.gain.float()), self.side, self.side)
         images = images.to(self.gain.dtype, memory_format=layout_on(images.device))
         with safe_pooling(images):
@@ -116,7 +123,7 @@ class TransferNetwork(Network):
     def __init__(self, architecture: Transfer) -> None:
         super().__init__(architecture)
         width = sum(tap.width for tap in architecture.taps)
-        self.trunk = Trunk(architecture.backbone, architecture.side, architecture.input.channels)
+        self.trunk = Trunk(architecture.backbone, architecture.side, architecture.input, architecture.reads_slices)
         self.trunk.cut(architecture.taps)
         self.register_buffer("centre", torch.zeros(width))
         self.register_buffer("spread", torch.ones(width))
@@ -135,7 +142,7 @@ class TransferNetwork(Network):
 
 
 @torch.no_grad()
-def measured_cost(network: Trunk | TransferNetwork, bands: int) -> Cost:
+def measured_cost(network: Trunk | TransferNetwork, image: Geometry) -> Cost:
     """Count the cost of convolutions and linear layers in one pass. Attention adds a few percent more."""
     multiply_adds = activations = 0
 
@@ -146,7 +153,7 @@ def measured_cost(network: Trunk | TransferNetwork, bands: int) -> Cost:
         activations += output.numel()
 
     hooks = [part.register_forward_hook(count) for part in network.modules() if isinstance(part, nn.Conv2d | nn.Linear)]
-    network(torch.zeros(1, bands, 2, 2))
+    network(torch.zeros(1, *image.axes))
     for hook in hooks:
         hook.remove()
     return Cost(sum(weight.numel() for weight in network.parameters()), multiply_adds, activations)

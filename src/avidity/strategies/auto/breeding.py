@@ -29,7 +29,7 @@ class Breeder:
     def child_of(self, parent: Trial, rho: float, rng: Random) -> tuple[Origin, EvolvableGenome]:
         """Return a mutated clone or, now and then, a copy with one more layer."""
         genome, rate = genome_of(parent), Tuning.strongest_mutation * mutation_rate(parent.score, rho)
-        least_work = Tuning.least_work_of_parent * self._work(genome)
+        least_work = Tuning.least_work_of_parent * self.work(genome)
         untried = partial(self._untried, otherwise=genome, rng=rng, least_work=least_work)
         if (chance := rng.random()) < Tuning.growth_chance:
             return "growth", untried(lambda: genome.grown(rng))
@@ -51,7 +51,7 @@ class Breeder:
         fits = is_similar and self._problem.costs.can_hold_images(architecture.input)
         return fits and self._problem.limits.allow(architecture)
 
-    def _work(self, genome: EvolvableGenome) -> int:
+    def work(self, genome: EvolvableGenome) -> int:
         return cost_of(genome.decode(self._task).architecture).work
 
     def _untried(
@@ -61,7 +61,7 @@ class Breeder:
 
         def is_acceptable(genome: EvolvableGenome) -> bool:
             is_new = genome.decode(self._task) not in tried
-            return is_new and self._work(genome) >= least_work and self.is_affordable(genome)
+            return is_new and self.work(genome) >= least_work and self.is_affordable(genome)
 
         return first_acceptable(lambda: self.adapted(draw(), rng), is_acceptable, _DRAWS) or otherwise
 

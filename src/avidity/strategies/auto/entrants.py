@@ -23,6 +23,8 @@ class Entrant:
     batch_size: int
     heat: float
     """The amount that it gets in the first heat."""
+    clone: float = 0.0
+    """The amount that each of its clones gets, if it wins. 0 where its large genes are not evolved."""
 
 
 def suitable_kinds(problem: Problem, names: Sequence[str] | None, rng: Random) -> list[Sequence[EvolvableGenome]]:
@@ -89,4 +91,14 @@ def entrant_for(
         # Even the smallest network is too large for the heats, and its usual batch would leave it too few steps.
         step_price = problem.budget.price(steps=1, seconds=seconds_per_work * chosen.work * batch_size)
         batch_size = min(batch_size, batch_size_for(both_heats / step_price * batch_size, len(problem.data.labels)))
-    return Entrant(replace(chosen.value, recipe=recipe_of.recipe), batch_size, heat)
+    return Entrant(
+        replace(chosen.value, recipe=recipe_of.recipe), batch_size, heat, _clone_amount(problem, chosen.value)
+    )
+
+
+def _clone_amount(problem: Problem, genome: EvolvableGenome) -> float:
+    """Return what each clone spends, or 0 if that would be too little to tell clones apart."""
+    budget = problem.budget
+    total = budget.for_one_worker(problem.costs.workers)
+    amount = Tuning.clone_share * total / max(total / budget.price(*Tuning.ample_for_clones), 1) ** 0.5
+    return amount if genome.LARGE_GENES and amount >= budget.price(*Tuning.least_for_clone) else 0.0

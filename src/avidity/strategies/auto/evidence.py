@@ -63,3 +63,9 @@ class Evidence:
             rows = variants.pop("rows")
             harms |= harms_of(variants, rows, self._data.labels, self._data.target)
         return harms
+
+
+def is_clearly_worse(losses: Numbers, others: Numbers, errors: float, margin: float) -> bool:
+    """Return whether the same images' losses trail by that many standard errors, and by that share of the others."""
+    gaps = losses - others
+    return bool(gaps.mean() > max(errors * standard_error(gaps), margin * others.mean()))

@@ -73,6 +73,8 @@ class Plan:
     """None if there is no race."""
     rivals: tuple["Plan", ...] = ()
     """The plans for the other kinds of network. Only the round's first plan has any."""
+    first_parent: int | None = None
+    """The id of the trial whose weights the first founder inherits, if that is not its kind's last in the race."""
 
     def recipe(self, design: Design) -> Recipe:
         rate = self.learning_rates[design.architecture.rotation_labels > 1]

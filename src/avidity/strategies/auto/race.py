@@ -14,17 +14,18 @@ import numpy as np
 
 from avidity.data.training_set import Split
 from avidity.engine import History, Proposal, Trial
+from avidity.models.design import EvolvableGenome
 from avidity.settings import Settings
-from avidity.strategies.auto.breeding import genome_of
+from avidity.strategies.auto.breeding import Breeder, genome_of
 from avidity.strategies.auto.entrants import second_heat_entrants
-from avidity.strategies.auto.evidence import Evidence
+from avidity.strategies.auto.evidence import Evidence, is_clearly_worse
 from avidity.strategies.auto.lineage import Lineage
 from avidity.strategies.auto.plan import Plan
 from avidity.strategies.auto.succession import Succession
 from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.base import Problem
 from avidity.strategies.splits import search_split
-from avidity.task import Numbers, standard_error
+from avidity.task import Numbers
 
 
 class Race:
@@ -60,6 +61,20 @@ class Race:
             return [(best, 1.0)]
         shares = (best, 1 - Tuning.runner_up_share), (runner_up[0], Tuning.runner_up_share)
         return [(self._scaled(plan, share), share) for plan, share in shares]
+
+    def short_trial(self, plan: Plan, genome: EvolvableGenome, amount: float, parent: Trial | None = None) -> Proposal:
+        """Propose to train a network of an entrant's size for that amount, and to score it on the race's images."""
+        assert plan.entrant
+        rate = self._settings.training.learning_rate or Tuning.race_rate
+        plan = replace(plan, batch_size=plan.entrant.batch_size, learning_rates=(rate, rate))
+        succession, heat = (
+            Succession(self._problem, plan, self._history, self._settings),
+            parent.generation + 1 if parent else 0,
+        )
+        proposal = succession.proposal(Lineage(0), "probe", genome, parent, heat, "race")
+        # Testing flips and distortions costs time, and says little until a network has learned something.
+        proposal = proposal if parent else replace(proposal, views=proposal.trained_views, distortions=())
+        return replace(proposal, split=self._split, allowance=self._problem.budget.allow(amount), lineage=None)
 
     def _leaders(self, heat: Sequence[Trial]) -> list[Trial]:
         """Return the heat's winner, and a runner-up if one is not clearly worse."""
@@ -110,19 +125,12 @@ class Race:
         entrant = plan.entrant
         assert entrant
         self._problem.observer.phase(f"Trying {plan.title}")
-        rate = self._settings.training.learning_rate or Tuning.race_rate
-        plan = replace(plan, batch_size=entrant.batch_size, learning_rates=(rate, rate))
-        succession = Succession(self._problem, plan, self._history, self._settings)
-        genome = genome_of(parent) if parent else succession.breeder.adapted(entrant.genome, Random(0), poses=False)
-        proposal = succession.proposal(
-            Lineage(0), "probe", genome, parent, parent.generation + 1 if parent else 0, "race"
-        )
         # A stopped run may have been resumed with less time than the plan had.
         heat = min(entrant.heat, Tuning.heat_share * self._problem.budget.amount)
-        allowance = self._problem.budget.allow(heat * (Tuning.second_heat if parent else 1))
-        # Testing flips and distortions costs time, and says little until a network has learned something.
-        proposal = proposal if parent else replace(proposal, views=("plain",), distortions=())
-        return replace(proposal, split=self._split, allowance=allowance, lineage=None)
+        if parent:
+            return self.short_trial(plan, genome_of(parent), heat * Tuning.second_heat, parent)
+        breeder = Breeder(self._problem, plan, self._history, self._settings.augmentation)
+        return self.short_trial(plan, breeder.adapted(entrant.genome, Random(0), poses=False), heat)
 
     @cached_property
     def _split(self) -> Split:
@@ -132,5 +140,4 @@ class Race:
 
 
 def _is_clearly_worse(losses: Numbers, others: Numbers) -> bool:
-    (errors, margin), gaps = Tuning.clearly_worse, losses - others
-    return bool(gaps.mean() > max(errors * standard_error(gaps), margin * others.mean()))
+    return is_clearly_worse(losses, others, *Tuning.clearly_worse)

@@ -1,15 +1,18 @@
 """`--strategy auto`: races kinds of network, tries pretrained backbones, and then evolves the winners' lineages."""
 
 import math
+from collections.abc import Sequence
 from random import Random
 
 from avidity.engine import Engine, SearchState, Trial
 from avidity.ensemble.delivery import without_failures
 from avidity.models.design import EvolvableGenome
 from avidity.models.trunk.genome import TrunkGenome
+from avidity.strategies.auto.evolution import Evolution
 from avidity.strategies.auto.plan import Plan, make_plan
 from avidity.strategies.auto.race import Race
 from avidity.strategies.auto.schedule import Schedule
+from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.base import SearchResult, Strategy
 from avidity.strategies.clonal import mean_score
 from avidity.strategies.pretrained.stage import PretrainedStage
@@ -26,10 +29,10 @@ class Auto(Strategy):
         stage = PretrainedStage(problem, engine, self.plan.trunks) if self.plan.trunks and not self._trained() else None
         list(engine.run_on_demand((race := Race(problem, self.plan, history, self.settings)).propose))
         plans, shares = zip(*race.winners(), strict=True)
+        if stage and (self.settings.backbones or self._may_backbones_pay(plans)):
+            self._try_backbones(engine, stage, Schedule(problem, plans[0], history, self.settings))
+        plans = self._evolved(engine, race, plans[0]), *plans[1:]
         schedules = [Schedule(problem, plan, history, self.settings) for plan in plans]
-        # Where an image network has clearly lost, the built-in backbones, which are image networks too, would as well.
-        if stage and (self.settings.backbones or any(plan.title == self.plan.title for plan in plans)):
-            self._try_backbones(engine, stage, schedules[0])
 
         # This is the same after a resume, unless the run is then given less time.
         whole = min(engine.left_before(next((t.id for t in self._trained()), len(history))), problem.budget.amount)
@@ -44,6 +47,23 @@ class Auto(Strategy):
             return SearchResult(self._finalists(plans[0]), _survivors(schedules), "budget")
         return SearchResult(self._finalists(plans[0]))
 
+    def _may_backbones_pay(self, winners: Sequence[Plan]) -> bool:
+        """Where an image network has clearly lost, the built-in backbones would too, unless they can read slices."""
+        budget, (_, seconds, steps) = self.problem.budget, Tuning.least_for_backbones
+        if winners[0].founders[0].decode(self.problem.data.task).architecture.input.is_volume:
+            return budget.amount >= Tuning.budget_for_volumes * budget.price(steps, seconds)
+        return any(plan.title == self.plan.title for plan in winners)
+
+    def _evolved(self, engine: Engine, race: Race, winner: Plan) -> Plan:
+        """Return the winner's plan, after evolving its large genes where the budget allows."""
+        if not winner.entrant or not winner.entrant.clone or self.settings.search.share == 0:
+            return winner
+        evolution, budget = Evolution(self.problem, engine, race, winner, self.settings), self.problem.budget
+        # The backbones may have taken most of the budget.
+        if not self._trained() and budget.left() > budget.amount / 2:
+            evolution.run()
+        return evolution.evolved_plan()
+
     def _trained(self) -> list[Trial]:
         """Return the lineages' trials, other than probes and failures."""
         in_lineages = (trial for trial in self.history.this_round if trial.lineage is not None)
@@ -56,7 +76,7 @@ class Auto(Strategy):
             finalists = [trial for trial in finalists if trial.role == "refit" or trial.lineage is None]
         # A half-trained network is delivered only if no member has finished.
         from_scratch = [trial for trial in self.history.this_round if isinstance(trial.genome, EvolvableGenome)]
-        from_scratch.sort(key=lambda trial: trial.score if trial.role == "race" else math.inf)
+        from_scratch.sort(key=lambda trial: trial.score if trial.lineage is None else math.inf)
         return finalists or without_failures(from_scratch)[-1:]
 
     def _try_backbones(self, engine: Engine, stage: PretrainedStage, leader: Schedule) -> None:

@@ -6,7 +6,7 @@ from random import Random
 from avidity.budget import Allowance
 from avidity.engine import History, Origin, Proposal, Role, Trial
 from avidity.models.design import EvolvableGenome
-from avidity.settings import Settings
+from avidity.settings import SearchSettings, Settings
 from avidity.strategies.auto.breeding import Breeder, genome_of
 from avidity.strategies.auto.harms import open_distortions
 from avidity.strategies.auto.lineage import Lineage, lineages_of
@@ -95,8 +95,8 @@ class Succession:
         return [trial for trial in self.breeder.evidence.of_own_kind() if trial.lineage is not None]
 
     def _race_trials(self) -> list[Trial]:
-        """Return this kind's trials in this round's race."""
-        raced = [trial for trial in self.breeder.evidence.of_own_kind() if trial.role == "race"]
+        """Return this kind's trials in this round's race, and the clones that followed it."""
+        raced = [trial for trial in self.breeder.evidence.of_own_kind() if trial.role in ("race", "search")]
         return [trial for trial in raced if trial.round == self._history.round.number]
 
     def _may_try_tiles(self, probe: Trial, lineage: Lineage) -> bool:
@@ -128,15 +128,17 @@ class Succession:
         carried = [trial for trial in carried if trial.architecture.title == plan.title]
         if carried := [trial for trial in carried if self.breeder.is_affordable(genome_of(trial))]:
             return origin, genome_of(best := max(carried, key=lambda trial: trial.score)), best, 0
-        own = [trial for trial in lineage.trials if not trial.failure] or self._race_trials()[-1:]
+        raced = [t for t in self._race_trials() if t.role == "race" or t.id == plan.first_parent][-1:]
+        own = [trial for trial in lineage.trials if not trial.failure] or raced
         return origin, genome, parent if parent in own else own[0] if own else None, 0
 
     def _child(self, lineage: Lineage, rng: Random) -> tuple[Origin, EvolvableGenome, Trial | None, int]:
         """Return the origin, genome, parent and generation of a later network that holds out the lineage's fold."""
         search, last = self._search, lineage.generation
-        if not self._plan.searches:
+        born = sum(trial.generation == last and trial.origin != "final" for trial in lineage.scored)
+        born = born % search.children if last else 0
+        if not self._plan.searches or (not born and self._do_children_lose()):
             return "final", genome_of(best := self.survivors(lineage)[0]), best, last + 1
-        born = sum(trial.generation == last for trial in lineage.scored) % search.children if last else 0
         generation = last + (not born)
         parents = self.survivors(replace(lineage, trials=[t for t in lineage.scored if t.generation < generation]))
         if search.method == "random" or born >= search.children - search.newcomers:
@@ -146,6 +148,17 @@ class Succession:
             return "sibling", genome_of(parents[0]), parents[0], generation
         parent = parents[(born - search.inherit) % len(parents)]
         return *self.breeder.child_of(parent, search.rho, rng), parent, generation
+
+    def _do_children_lose(self) -> bool:
+        """Return whether mutation has stopped paying. A user who has asked for a search gets it regardless."""
+        if self._search != SearchSettings(families=self._search.families):
+            return False
+        generations: dict[tuple[int | None, int], list[Trial]] = {}
+        for trial in self._scored_in_lineages():
+            if trial.generation and trial.is_from_search and trial.round == self._history.round.number:
+                generations.setdefault((trial.lineage, trial.generation), []).append(trial)
+        best = [self.breeder.evidence.ranked(first, rest)[0] for first, *rest in generations.values() if rest]
+        return [trial.origin for trial in best[-Tuning.losses_to_stop :]] == ["sibling"] * Tuning.losses_to_stop
 
     def _keeps_rotations(self, parent: Trial) -> bool:
         genome = self.breeder.adapted(genome_of(parent), Random(0))

@@ -21,6 +21,9 @@ class Tuning:
     least_for_backbones = 20, 15, 1000
     """Pretrained backbones are tried from this image side, and from a budget of these seconds or these steps."""
 
+    budget_for_volumes = 12
+    """For volumes that budget is this many times as large, because their slices seldom look like photos."""
+
     # The schedule
 
     cycle_epochs = 20, 0.15
@@ -72,6 +75,18 @@ class Tuning:
     """An entrant is clearly worse if it trails by these standard errors, and by this share of the other's loss."""
     runner_up_share = 0.4
     """The share of the budget for a runner-up that is not clearly worse than the winner."""
+
+    # The large mutations of the race's winner
+
+    clone_share = 0.013
+    """The share of the budget that each clone gets."""
+    most_clones = 9
+    least_for_clone = 100, 2.5
+    """There are no clones if each would get less than these steps or seconds."""
+    ample_for_clones = 20_000, 600
+    """Beyond a budget of these steps or seconds, a clone's amount grows only with its square root."""
+    clone_lead = 2.0, 0.1
+    """A clone must lead by these standard errors and this share of its loss. Two seeds often differ by half that."""
 
     # The probes
 
@@ -126,5 +141,7 @@ class Tuning:
     """A network's work relative to the founder's. All get equal time, which is too little for a much larger one."""
     least_work_of_parent = 0.95
     """A child's work relative to its parent's, at the least. One that shrinks loses weights that it inherits."""
+    losses_to_stop = 2
+    """Lineages get no more children once this many generations in a row have not beaten the unmutated sibling."""
     lead_to_win = 1.0
     """The standard errors by which a child must lead. Most mutations of a sound design do a little harm."""

@@ -5,6 +5,7 @@ What the history already has is not done again, so the stage can be resumed.
 
 import math
 from collections.abc import Sequence
+from dataclasses import replace
 from functools import partial
 from typing import cast
 
@@ -31,11 +32,15 @@ class PretrainedStage:
         self._data, self._budget, self._history = problem.data, problem.budget, engine.history
         untried = [sizes[0] for sizes in backbones if not self._done(sizes[0], "probe")]
         self._loader = engine.evaluator(BackboneLoader, problem, untried)
+        self._image = problem.data.task.image
         self._searches: dict[int, HeadSearch] = {}
         """The search that each frozen member came from, by the member's id."""
 
     def run(self, rival: Trial | None, augmentation: Augmentation) -> None:
         """`rival` is the best network from scratch so far, and `augmentation` is for fine-tuning."""
+        if rival and rival.architecture.input.is_volume:
+            # The race has shown that the bands are slices.
+            self._image = replace(self._image, is_volume=True)
         tried = [(probe, sizes) for sizes in self._backbones if (probe := self._probe(sizes[0]))]
         if not tried:
             return
@@ -128,7 +133,7 @@ class PretrainedStage:
         return best
 
     def _load(self, size: BackboneSize) -> Features | None:
-        return self._loader.load(size, Tuning.download_share * self._budget.seconds_in(self._left()))
+        return self._loader.load(size, self._image, Tuning.download_share * self._budget.seconds_in(self._left()))
 
     def _done(self, size: BackboneSize, role: Role) -> Trial | None:
         return _find(self._history.this_round, size, role)

@@ -35,17 +35,19 @@ _IMAGES_TO_TIME = 16
 class Features:
     """A backbone at one size, with its features of as many images as have been paid for."""
 
-    def __init__(self, workspace: Workspace, budget: Budget, size: BackboneSize, weights: Path) -> None:
+    def __init__(
+        self, workspace: Workspace, budget: Budget, size: BackboneSize, weights: Path, image: Geometry
+    ) -> None:
         self._executor, self._budget, self.size, trainer = workspace.executor, budget, size, workspace.trainer
         self._data, pixels = trainer.data, trainer.data.store.format
-        self.input, self.trunk = self._data.task.image.shrunk_to(size.side), _load(trainer, size, weights, seed=0)
+        self.input, self.trunk = image.shrunk_to(size.side), _load(trainer, size, weights, image, seed=0)
         # timm leaves at random the weights that a file lacks, and says nothing.
-        again = _load(trainer, size, weights, seed=1) if size.file else None
+        again = _load(trainer, size, weights, image, seed=1) if size.file else None
         if again and not all(map(torch.equal, self.trunk.parameters(), again.parameters())):
             raise AvidityError(f"Cannot load {weights} as {size.backbone}: it lacks some of that model's weights.")
-        if (pixels.canvas.bands, pixels.canvas.dtype) == (3, "uint8"):
+        if (pixels.canvas.bands, pixels.canvas.dtype) == (3, "uint8") and not image.is_volume:
             self.trunk.expect_photos(pixels.mean, pixels.std)
-        self._cost, self._found = measured_cost(self.trunk, self.input.channels), list[Tensor]()
+        self._cost, self._found = measured_cost(self.trunk, self.input), list[Tensor]()
         self._for_workers, self._order = copy.deepcopy(self.trunk), _order_of_reading(self._data)[: Tuning.most_images]
         self.price = self._cost.multiply_adds / Tuning.multiply_adds_for_a_step
         """The price of one image, in the budget's unit. In seconds it is known after the first call of `extend`."""
@@ -60,7 +62,9 @@ class Features:
         outputs = self._data.target.outputs
         head = outputs * sum(tap.width for tap in taps)
         cost = (trunk_cost or self._cost) + Cost(head + outputs, head, 0)
-        return Transfer(self.input, self.size.backbone, self.size.side, taps, outputs, cost)
+        return Transfer(
+            self.input, self.size.backbone, self.size.side, taps, outputs, cost, reads_slices=self.input.is_volume
+        )
 
     def values(self) -> Tensor:
         return torch.cat(self._found).float()
@@ -104,12 +108,12 @@ class BackboneLoader:
     def largest_sample(self) -> int:
         return max((len(features.rows) for features in self._loaded.values()), default=0)
 
-    def load(self, size: BackboneSize, seconds_to_wait: float) -> Features | None:
+    def load(self, size: BackboneSize, image: Geometry, seconds_to_wait: float) -> Features | None:
         if size in self._loaded:
             return self._loaded[size]
         try:
             weights = Path(size.file or self._download(size.repository).wait(self._note, seconds_to_wait))
-            features = Features(self._workspace, self._problem.budget, size, weights)
+            features = Features(self._workspace, self._problem.budget, size, weights, image)
         except DownloadError as error:
             if not self._is_offline:
                 self._note(f"Going on without {size.backbone}: {error}. 'avidity fetch' gets weights beforehand.")
@@ -136,10 +140,10 @@ def _order_of_reading(data: TrainingSet) -> Indices:
     return order[np.argsort(places, kind="stable")]
 
 
-def _load(trainer: Trainer, size: BackboneSize, weights: Path, seed: int) -> Trunk:
+def _load(trainer: Trainer, size: BackboneSize, weights: Path, image: Geometry, seed: int) -> Trunk:
     try:
         with trainer.seeded(seed):
-            trunk = Trunk(size.backbone, size.side, trainer.data.store.format.canvas.bands, weights)
+            trunk = Trunk(size.backbone, size.side, image, image.is_volume, weights)
         trunk.cut(trunk.possible_taps())
     except Exception as error:  # timm and the loaders raise errors of every kind.
         cause = " ".join(str(error).split())[:200]

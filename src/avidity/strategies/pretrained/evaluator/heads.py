@@ -142,7 +142,7 @@ class HeadSearch(Evaluator):
         if taps[-1].kind != "units":
             del weights["trunk.mixture"]
         weights |= self._models.fit(self._columns(taps), shrinkage, head.scale, without)
-        return self.features.architecture(taps, measured_cost(trunk, self.features.input.channels)), weights
+        return self.features.architecture(taps, measured_cost(trunk, self.features.input)), weights
 
     def _unbiased_predictions(self) -> Predictions:
         """Return held-out predictions to use in place of the best head's, since picking it has inflated its score.
