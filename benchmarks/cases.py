@@ -12,8 +12,14 @@ ARRAY_TASKS = {
     "adrenal": "--kind volume --width 16 --batch 32 --shift 1 --members 2",
 }
 """The tasks that are no photos, with the flags of the network that an expert shaped for each."""
-MADE_ARRAY_TASKS = {"motifs": "--kind along", "vibration": "--kind along --shift 64"}
-UNSEEN_ARRAY_TASKS = {"pairs": "--kind bands", "spectra": "--kind along", "shuffled": "--kind dense"}
+MADE_ARRAY_TASKS = {
+    "motifs": "--kind along",
+    "vibration": "--kind along --shift 64",
+    "pairs": "--kind bands",
+    "spectra": "--kind along",
+    "shuffled": "--kind dense",
+}
+UNSEEN_ARRAY_TASKS = {"clips": "--kind volume --width 16", "calls": "--kind along --shift 3", "cubes": "--kind dilated"}
 """No rule was chosen on these."""
 SHAPED_FLAGS = ARRAY_TASKS | MADE_ARRAY_TASKS | UNSEEN_ARRAY_TASKS
 GRADED_TASKS = ("cell-stain", "cell-size", "cell-tilt", "cell-place", "focus")
@@ -43,19 +49,21 @@ CASES = (
     Case("fashion-mnist", 15, "--widths 16,32,64 --shift 0"),
     Case("fashion-mnist", 300, "--widths 24,48,96"),
     Case("texture", 60),
-    *(Case(task, 60) for task in SHAPED_FLAGS),
+    *(Case(task, seconds) for seconds in (60, 120, 300) for task in SHAPED_FLAGS),
     *(Case(task, 30) for task in GRADED_TASKS),
 )
 
 _SCRATCH = "pretrained = false\n"
 _DISTORTED = "".join(f"augmentation.{kind} = true\n" for kind in ("shift", "rotation", "zoom", "warp", "colour"))
 _FIXED = _SCRATCH + _DISTORTED + "search.share = 0\naugmentation.upend = false\naugmentation.turn = false\n"
+_FIXED += 'search.families = ["chain"]\n'
 VARIANTS = {
     "scratch": _SCRATCH,
     "random": _SCRATCH + 'search.method = "random"',
     "no-search": _SCRATCH + "search.share = 0",
     "fixed": _FIXED + "augmentation.mirror = true",
     "fixed-unflipped": _FIXED + "augmentation.mirror = false",
+    "chain": _SCRATCH + 'search.share = 0\nsearch.families = ["chain"]',
     "distorted": _SCRATCH + _DISTORTED,
     "no-inheritance": _SCRATCH + "search.inherit = false",
     "no-ensemble": _SCRATCH + "ensemble.max_members = 1",

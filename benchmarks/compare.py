@@ -13,7 +13,7 @@ from pathlib import Path
 import numpy as np
 from cases import CASES, RIVALS, SHAPED_FLAGS, VARIANTS, Case
 from fitting import run_avidity, run_json
-from made_arrays import save_motifs, save_pairs, save_shuffled, save_spectra, save_vibration
+from made_arrays import FROM_FASHION_MNIST, FROM_NOTHING
 from made_tasks import save_cells, save_focus, save_texture, save_with_fewer_tests
 from results import RESULTS, Result, ResultStore, pack, this_code, this_machine
 
@@ -47,7 +47,7 @@ def key_of(tool: str, case: Case, source: str, released: Path | None) -> Result 
         return {"tool": "avidity", "variant": tool, "source": source, "seconds": case.seconds}
     if tool == "shaped":
         flags = SHAPED_FLAGS.get(case.task)
-        return {"tool": tool, "flags": flags, "seconds": case.seconds // 2} if flags else None
+        return {"tool": tool, "flags": flags, "seconds": 30} if flags else None
     if tool in RIVALS:
         return {"tool": tool, "seconds": case.seconds}
     if case.baseline_flags is None:
@@ -64,9 +64,9 @@ def find_data(task: str, args: argparse.Namespace, scratch: Path) -> Path:
         maker, letters = args.shared / "baselines" / "make_compound.py", args.shared / "data" / "letters.npz"
         subprocess.run([sys.executable, maker, letters, scratch], check=True)
         return scratch / f"{task}.npz"
-    if save := {"pairs": save_pairs, "shuffled": save_shuffled}.get(task):
+    if save := FROM_FASHION_MNIST.get(task):
         return save(args.fashion_mnist, scratch / f"{task}.npz")
-    if save := {"motifs": save_motifs, "vibration": save_vibration, "spectra": save_spectra}.get(task):
+    if save := FROM_NOTHING.get(task):
         return save(scratch / f"{task}.npz")
     if task == "focus":
         return save_focus(args.cifar / "cifar10.npz", scratch / "focus.npz")

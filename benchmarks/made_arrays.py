@@ -3,6 +3,7 @@
 from pathlib import Path
 
 import numpy as np
+from scipy.ndimage import gaussian_filter
 
 from avidity.data.array_files import idx_parts
 
@@ -75,3 +76,62 @@ def save_shuffled(fashion_mnist: Path, file: Path) -> Path:
         arrays |= {f"x_{part}": pixels.reshape(count, 28, 28), f"y_{part}": np.array(source.labels[:count])}
     np.savez(file, **arrays)
     return file
+
+
+def save_clips(fashion_mnist: Path, file: Path) -> Path:
+    """Eight noisy frames in which one garment drifts over another. The class is which of eight ways it goes."""
+    rng, arrays = np.random.default_rng(0), {}
+    ways = np.array([(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1) if down or across])
+    for part, count in _PARTS:
+        garments, labels = idx_parts(fashion_mnist)[part]().images.pixels[: 2 * count, ..., 0], np.arange(count) % 8
+        starts, steps = (
+            rng.integers(28, size=(count, 1, 2)),
+            ways[labels][:, None] * rng.uniform(0.15, 0.6, (count, 1, 1)),
+        )
+        places = (starts + steps * np.arange(8)[:, None]).round().astype(int)
+        moving = np.array(
+            [[np.roll(own, at, (0, 1)) for at in path] for own, path in zip(garments, places, strict=False)]
+        )
+        frames = 0.3 * moving + 0.5 * garments[count:, None] + rng.normal(30, 25, moving.shape)
+        arrays |= {f"x_{part}": frames.transpose(0, 2, 3, 1).clip(0, 255).astype(np.uint8), f"y_{part}": labels}
+    np.savez(file, **arrays)
+    return file
+
+
+def save_calls(file: Path) -> Path:
+    """Spectrograms of 32 by 64 with a faint call in coloured noise. The class is its pitch and its glide."""
+    rng, pitches, times, arrays = np.random.default_rng(0), np.arange(32)[:, None], np.arange(64), {}
+    for part, count in _PARTS:
+        labels = np.arange(count) % 9
+        since = times - rng.uniform(8, 56, (count, 1, 1))
+        pitch = 9 + 6 * (labels // 3) + rng.normal(0, 1.2, count)
+        glide = (labels % 3 - 1) * rng.uniform(0.15, 0.4, count)
+        call = np.exp(-((pitches - pitch[:, None, None] - glide[:, None, None] * since) ** 2) / 2 - (since / 7) ** 2)
+        hum = np.exp(rng.normal(0, 0.4, (count, 32, 1)).cumsum(1) / 2)
+        power = hum * (1 + 6 * call) * rng.exponential(size=call.shape)
+        arrays |= {f"x_{part}": np.log(power).astype(np.float32), f"y_{part}": labels}
+    np.savez(file, **arrays)
+    return file
+
+
+def save_cubes(file: Path) -> Path:
+    """Patches of 7 by 7 pixels with 60 bands, which mix six similar materials. The class is the centre's main one."""
+    rng, arrays = np.random.default_rng(0), {}
+    materials = 1 + gaussian_filter(rng.normal(size=(6, 60)), (0, 3)) / 4
+    for part, count in _PARTS:
+        shares = np.exp(12 * gaussian_filter(rng.normal(size=(count, 7, 7, 6)), (0, 1.5, 1.5, 0), mode="wrap"))
+        light = np.exp(rng.normal(0, 0.3, (count, 1, 1, 1)))
+        cubes = light * (shares / shares.sum(3, keepdims=True)) @ materials + rng.normal(0, 0.1, (count, 7, 7, 60))
+        arrays |= {f"x_{part}": cubes.astype(np.float32), f"y_{part}": shares[:, 3, 3].argmax(1)}
+    np.savez(file, **arrays)
+    return file
+
+
+FROM_FASHION_MNIST = {"pairs": save_pairs, "shuffled": save_shuffled, "clips": save_clips}
+FROM_NOTHING = {
+    "motifs": save_motifs,
+    "vibration": save_vibration,
+    "spectra": save_spectra,
+    "calls": save_calls,
+    "cubes": save_cubes,
+}

@@ -145,7 +145,7 @@ def test_a_user_s_operation_avoids_the_faulty_kernel_too(monkeypatch, shape):
 
 def test_a_trunk_with_padded_pooling_avoids_the_faulty_kernel_too():
     torch.manual_seed(0)
-    trunk = Trunk("poolformer_s12", 16, 3)
+    trunk = Trunk("poolformer_s12", 16, Geometry(3, 16, 16), reads_slices=False)
     trunk.model.stages[0].blocks[0].layer_scale1.scale.data.fill_(1)
     trunk.cut(trunk.possible_taps()[:1])
     assert_same(trunk, torch.randn(2, 3, 16, 16), "cpu", 1e-3, OnCuda)

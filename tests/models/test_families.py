@@ -1,4 +1,4 @@
-"""The residual, shared and dense families, and the statistics that decide which of them are tried."""
+"""The residual, shared, dense and attention families, and the statistics that decide which of them are tried."""
 
 from random import Random
 
@@ -8,10 +8,12 @@ import torch
 from hypothesis import given
 from hypothesis import strategies as st
 from made import blobs, read, save_npz, words
+from torch.nn.attention import SDPBackend, sdpa_kernel
 from torch.utils.flop_counter import FlopCounterMode
 
 from avidity.budget import Allowance, start_clock
 from avidity.models import AnyArchitecture, AnyGenome, build_network, cost_of
+from avidity.models.attention.genome import AttentionGenome
 from avidity.models.dense.genome import DenseGenome
 from avidity.models.inheritance import inherit
 from avidity.models.registry import adapter_for
@@ -25,9 +27,10 @@ from avidity.training.loop import train
 from avidity.training.recipe import Recipe
 from avidity.training.step import TrainingStep
 
-GENOMES = ResidualGenome, SharedGenome, DenseGenome
+GENOMES = ResidualGenome, SharedGenome, DenseGenome, AttentionGenome
 COLUMNS, ROWS = "1-D convolutions along the columns", "1-D convolutions along the rows"
-FLAT = ["a dense network", "a linear model"]
+FLAT = ["a dense network", "a linear model", "an attention network"]
+PANELS = np.block([[blobs(40, (8, 12), 3 * row + column) for column in range(3)] for row in range(2)])[..., None]
 
 
 def task_of(inputs):
@@ -45,13 +48,18 @@ def founders(task):
         (blobs(40, (12, 12))[..., None], []),
         (blobs(40, (12, 12, 3)), []),
         (np.stack([blobs(40, (12, 12), seed) for seed in range(3)], -1), ["one network shared over the bands"]),
-        (blobs(40, (12, 12, 8)), ["3-D convolutions"]),
+        (blobs(40, (12, 12, 8)), ["3-D convolutions", "2.5-D convolutions shared over the slices"]),
+        (PANELS, ["one network shared over the panels"]),
+        ((blobs(40, (12, 24)) + 2 * blobs(40, (12,))[..., None])[..., None], [COLUMNS, ROWS]),
         (blobs(40, (50,))[:, None, :, None], [COLUMNS, *FLAT]),
         (blobs(40, (50,))[:, :, None, None], [ROWS, *FLAT]),
         (blobs(40, (8, 200))[..., None], [COLUMNS, ROWS, "dilated 2-D convolutions", *FLAT]),
         (words(40)[0][..., None], [COLUMNS, ROWS, "dilated 2-D convolutions", *FLAT]),
     ],
-    ids=["grey", "colour", "unrelated bands", "volumes", "signals", "upright signals", "channels", "symbols"],
+    ids=[
+        *("grey", "colour", "unrelated bands", "volumes", "panels", "spectrograms"),
+        *("signals", "upright signals", "channels", "symbols"),
+    ],
 )
 def test_the_data_decides_which_kinds_are_tried(inputs, titles):
     task = task_of(inputs)
@@ -72,20 +80,50 @@ def test_position_matters_only_where_symbols_differ_by_position():
     assert founders(task := task_of(grids))[0][0].decode(task).architecture.head == "positions"
 
 
-def small_genome(kind, axes, seed):
-    sizes = {"width": 8, "embedding": 8, "head_width": 64, "axes": axes} if kind is not DenseGenome else {"width": 64}
+def test_panels_are_found_and_each_moves_on_its_own_within_its_seams(device):
+    torch.manual_seed(0)
+    image = founders(task := task_of(PANELS))[0][0].decode(task).architecture.input
+    assert image.panels == (2, 3)
+    ramps = 100 * torch.arange(6.0).view(2, 1, 3, 1) + torch.arange(12.0).expand(2, 8, 3, 12)
+    batch = ramps.reshape(1, 1, 16, 36).expand(16, -1, -1, -1)
+    moved = image.cut_into_panels(image.augment(batch.to(device), Augmentation(shift=0.25)).cpu() - batch)
+    assert moved.abs().max() < 3.01 and moved[:, 0, 4, 6].view(16, 6).std(1).min() > 0
+
+
+def test_noise_differs_in_strength_from_one_input_to_the_next():
+    torch.manual_seed(0)
+    levels = Geometry(1, 1, 999).augment(torch.zeros(64, 1, 1, 999), Augmentation(noise=0.5)).std((1, 2, 3))
+    assert levels.min() < 0.1 and 0.4 < levels.max() < 0.55
+
+
+def test_a_network_that_standardises_hides_gain_and_level_from_its_convolutions():
+    task, signals = Task(Geometry(1, 2, 32), Classification(range(3))), torch.randn(4, 1, 2, 32)
+    genome = ResidualGenome.founder(Random(0), axes="columns", width=8, standardises=True)
+    network = build_network(genome.decode(task).architecture).eval()
+    change = network.features(7 * signals + torch.tensor([[3], [-5]])) - network.features(signals)
+    assert change[:, 3:].abs().max() < 1e-3 and np.allclose(change[:, 2].detach(), np.log(7), atol=1e-3)
+
+
+def test_founders_standardise_where_signals_differ_mostly_in_level():
+    signals = blobs(40, (50,))[:, None, :, None]
+    tasks = task_of(signals), task_of(signals + 20 * blobs(40, (1, 1, 1), seed=1))
+    assert [founders(task)[0][0].decode(task).architecture.standardises for task in tasks] == [False, True]
+
+
+def small_genome(kind, variety, seed):
+    sizes = {"width": kind.FRAME["width"][0], "embedding": 8, "head_width": 64, "axes": variety, "parts": variety}
     return kind.founder(Random(seed), **{name: value for name, value in sizes.items() if name in kind.FRAME})
 
 
 @given(
-    st.sampled_from(
-        [(ResidualGenome, axes) for axes in ResidualGenome.FRAME["axes"]] + [(g, None) for g in GENOMES[1:]]
-    ),
-    st.builds(Geometry, st.integers(1, 5), st.integers(1, 12), st.integers(1, 20)),
+    st.sampled_from([(g, own) for g in GENOMES for own in g.FRAME.get("axes", g.FRAME.get("parts", [None]))]),
+    st.builds(Geometry, st.integers(1, 5), st.integers(1, 12), st.integers(1, 20))
+    | st.just(Geometry(10, 4, 6, is_volume=True, volume_bands=2)),
     st.integers(0, 9999),
 )
 def test_any_genome_inherits_trains_and_costs_what_was_foretold(kind, image, seed):
-    task, rng, parent = Task(image, Classification(range(3))), Random(seed), None
+    statistics = AxisStatistics(panels=(2 - image.height % 2, 2 - image.width % 2))
+    task, rng, parent = Task(image, Classification(range(3)), None, statistics), Random(seed), None
     genome = small_genome(*kind, seed).with_recipe(rng, shift=0.2, zoom=0.1, warp=0.04, colour=0.1, cutout=0.4)
     images, rows, title = torch.randn(4, *image.axes), torch.arange(4), genome.decode(task).architecture.title
     for own in (genome, genome.mutated(1.0, rng).grown(rng)):
@@ -95,7 +133,8 @@ def test_any_genome_inherits_trains_and_costs_what_was_foretold(kind, image, see
         recipe, hardware = Recipe(4, design.augmentation), choose_hardware("cpu", "float32")
         train(TrainingStep(network, images, rows % 3, task.target, recipe, hardware), rows, Allowance(2), start_clock())
         parent = network.eval()
-    with FlopCounterMode(display=False) as counter:
+    # The counter does not know the CPU's fused attention kernel.
+    with FlopCounterMode(display=False) as counter, sdpa_kernel(SDPBackend.MATH):
         outputs = network(images[:1])
     assert outputs.shape == (1, 3) and outputs.isfinite().all()
     assert cost_of(architecture).multiply_adds == counter.get_total_flops() // 2
@@ -142,7 +181,7 @@ def test_slices_share_one_scale_and_sensors_each_have_their_own(tmp_path):
 @pytest.mark.parametrize("kind", [ResidualGenome, SharedGenome])
 def test_a_wider_child_begins_with_its_parent_s_answers(kind):
     traits = {"axes": "columns", "head": "positions", "depth": 0, "halvings": 1, "stem_stride": 1, "kernel": 3}
-    traits |= {"dilation": 1, "head_width": 64, "head_depth": 1}
+    traits |= {"dilation": 1, "head_width": 64, "head_depth": 1, "parts": "bands", "compares": True}
     task, images, networks = Task(Geometry(3, 6, 8), Classification(range(3))), torch.randn(4, 3, 6, 8), []
     for width in (8, 16):
         own = {

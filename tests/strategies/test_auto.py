@@ -59,6 +59,20 @@ def test_each_trial_says_what_it_is_for(run, photo_run):
     assert [one.role for one in journal_of(photo_run)][-2:] == ["interim", "refit"]
 
 
+@pytest.mark.parametrize(("lead_to_win", "goes_on"), [(1e9, False), (-1e9, True)])
+def test_lineages_get_children_only_while_those_win(data, tmp_path, monkeypatch, lead_to_win, goes_on):
+    for name, value in {
+        "cycle_steps": 2,
+        "cycle_epochs": (0.01, 0),
+        "ample_cycles": 99,
+        "lead_to_win": lead_to_win,
+    }.items():
+        monkeypatch.setattr(Tuning, name, value)
+    run_fit(data, tmp_path, steps=48)
+    children = sum(one.origin in ("clone", "growth") for one in journal_of(tmp_path))
+    assert children == (4 if goes_on else Tuning.losses_to_stop)
+
+
 @pytest.mark.parametrize("clones", [1, 3, 5])
 def test_a_lineage_trains_a_whole_generation_before_its_refits(data, tmp_path, monkeypatch, clones):
     monkeypatch.setattr(Tuning, "cycle_steps", 5)

@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from made import answers, fit_with_notes, run_fit, save_npz, stripes
+from made import answers, blobs, fit_with_notes, run_fit, save_npz, stripes
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from avidity.budget import start_clock
@@ -20,11 +20,14 @@ from avidity.data import hub
 from avidity.engine import checkpoints
 from avidity.engine.checkpoints import TrialCheckpoints
 from avidity.engine.history import read_journal
+from avidity.ensemble.model import load_ensemble
 from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.errors import AvidityError
+from avidity.export import export
 from avidity.fit import fit
 from avidity.inference import evaluate
 from avidity.models.trunk.network import Trunk
+from avidity.models.trunk.slices import sheet_of_slices
 from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.runs.folder import RunFolder
@@ -36,6 +39,7 @@ from avidity.strategies.pretrained.evaluator import backbones, features
 from avidity.strategies.pretrained.evaluator.backbones import fetch_weights, sizes_of
 from avidity.strategies.pretrained.evaluator.features import Features
 from avidity.strategies.pretrained.tuning import PretrainedTuning
+from avidity.task import Geometry
 from avidity.task.classification.discriminant import Discriminants
 from avidity.training.optimiser import Optimiser
 
@@ -236,12 +240,35 @@ def test_weights_of_another_model_are_refused(trunk_file, tmp_path):
 @pytest.mark.parametrize("name", ["test_vit", "test_convnext", "test_efficientnet"])
 def test_a_trunk_that_is_cut_short_gives_the_same_features(name, tmp_path):
     safetensors.torch.save_file(timm.create_model(name).state_dict(), tmp_path / "weights.safetensors")
-    whole, short = (Trunk(name, 64, 3, tmp_path / "weights.safetensors") for _ in range(2))
+    whole, short = (Trunk(name, 64, Geometry(3, 30, 30), False, tmp_path / "weights.safetensors") for _ in range(2))
     whole.cut(whole.possible_taps())
     short.cut(whole.taps[:2])
     images = torch.randn(2, 3, 30, 30)
     assert sum(map(torch.numel, short.parameters())) < sum(map(torch.numel, whole.parameters()))
     assert torch.allclose(short(images), whole(images)[:, : short(images).shape[1]], atol=1e-5)
+
+
+@pytest.mark.parametrize("bands", [1, 2])
+def test_a_sheet_shows_each_voxel_once_along_each_axis(bands):
+    volume = torch.zeros(1, bands, 9, 9, 9)
+    volume[0, -1, 1, 4, 7] = 1
+    sheet = sheet_of_slices(volume.flatten(1, 2), Geometry(9 * bands, 9, 9, is_volume=True, volume_bands=bands), 27)
+    # A row of the sheet for each axis, a column for each third of that axis, and the other two axes within a cell.
+    places = [[1, 4, 7], [1, 9 + 1, 9 + 7], [1, 18 + 1, 18 + 4]]
+    assert (sheet[0] > 0.9 * sheet[0].view(-1, 3, 9, 27).amax((0, 2, 3)).min()).nonzero().tolist() == places
+
+
+def test_a_backbone_reads_the_slices_of_volumes_and_exports(trunk_file, tmp_path, monkeypatch):
+    monkeypatch.setattr(PretrainedTuning, "share_by_odds", ((0, 1e9), (0.5, 0.5)))
+    volumes, labels = blobs(60, (8, 8, 8)), np.arange(60) % 2
+    volumes[labels == 1, 2:6, 2:6, 2:6] += 30
+    data = save_npz(tmp_path / "data.npz", x_train=volumes, y_train=labels)
+    settings = {"pretrained": True, "backbones": [f"{NAME}={trunk_file}"], "search": {"families": ["residual"]}}
+    run_fit(data, tmp_path / "run", steps=20, **settings)
+    ensemble = load_ensemble(run := RunFolder.open(tmp_path / "run"))
+    frozen = [trial for trial in read_journal(run) if trial.architecture.kind == "trunk" and trial.may_be_member]
+    assert frozen[0].architecture.reads_slices and frozen[0].accuracy > 0.9 and frozen[0].id in run.members()
+    assert export(ensemble, tmp_path / "model.onnx") < 1e-3
 
 
 def test_a_head_is_scikit_learn_s_discriminant_fitted_without_the_held_out_part():

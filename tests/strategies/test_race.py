@@ -52,8 +52,8 @@ def run(data, tmp_path_factory):
 
 def test_symbols_get_another_kind_than_an_image_network(run, data):
     summary = run.read_record(SUMMARY, Summary)
-    assert len(summary.race) == 6 and {kind.heats for kind in summary.race} == {1, 2}
-    assert all("convolutions" in kind.title for kind in summary.race if kind.weight)
+    assert len(summary.race) == 7 and {kind.heats for kind in summary.race} == {1, 2}
+    assert not any(kind.weight for kind in summary.race if kind.title in ("an image network", "a linear model"))
     # Guessing gets 38%, and the race leaves its winner only about 100 steps.
     assert evaluate(run.path, data).accuracy > 0.7
     assert re.search("The ensemble uses [^.]*convolutions", (run.path / REPORT).read_text())
@@ -107,7 +107,8 @@ def test_its_genomes_train_on_other_data_without_a_race(run, tmp_path):
     x, y = words(200, seed=2, length=14)
     other = save_npz(tmp_path / "other.npz", x_train=x, y_train=y)
     summary, new, _ = fit_with_notes(other, tmp_path / "run", starts_from_run(run.path), steps=60)
-    assert not summary.race and {trial.architecture.kind for trial in read_journal(new)} == {"residual"}
+    used = {kind.title for kind in run.read_record(SUMMARY, Summary).race if kind.weight}
+    assert not summary.race and {trial.architecture.title for trial in read_journal(new)} == used
 
 
 def test_the_settings_can_name_the_families(data, tmp_path):
@@ -123,20 +124,37 @@ def test_the_settings_can_name_the_families(data, tmp_path):
     [
         (blobs(90, (8, 8, 8)), "3-D convolutions"),
         (np.stack([blobs(90, (8, 8), seed) for seed in range(2)], -1), "one network shared over the bands"),
-        (blobs(90, (30,)), COLUMNS),
     ],
-    ids=["volumes", "bands", "signals"],
+    ids=["volumes", "bands"],
 )
 def test_kinds_that_tie_share_the_ensemble_which_exports(inputs, title, tmp_path, monkeypatch, device):
     monkeypatch.setattr(Tuning, "clearly_worse", (np.inf, 0))
     labels = np.arange(90) % 2
     inputs = inputs + inputs.std() * labels.reshape(-1, *[1] * (inputs.ndim - 1)).astype(np.float32)
-    settings = {"search": {"families": ["chain", "residual", "shared"]}}
+    settings = {"search": {"families": ["chain", "residual" if "3-D" in title else "shared"]}}
     model = ImageClassifier(steps=120, pretrained=False, device=device, out=tmp_path / "run", settings=settings)
     assert model.fit(inputs, labels).score(inputs, labels) > 0.8
     members = [trial for trial in read_journal(RunFolder.open(tmp_path / "run")) if trial.may_be_member]
     assert {trial.architecture.title for trial in members} == {"an image network", title}
     assert {trial.role for trial in members} == {"refit"}
+    assert export(load_ensemble(RunFolder.open(tmp_path / "run")), tmp_path / "model.onnx") < 1e-3
+
+
+@pytest.mark.parametrize(
+    ("inputs", "family"),
+    [
+        (blobs(40, (30,)), "attention"),
+        (blobs(40, (8, 8, 8)), "shared"),
+        (np.concatenate([blobs(40, (8, 8), seed) for seed in range(2)], 2), "shared"),
+    ],
+    ids=["attention", "slabs", "panels"],
+)
+def test_each_further_kind_learns_and_exports(inputs, family, tmp_path, device):
+    labels = np.arange(40) % 2
+    inputs = inputs + inputs.std() * labels.reshape(-1, *[1] * (inputs.ndim - 1)).astype(np.float32) / 2
+    settings = {"search": {"families": [family]}, "training": {"batch_size": 16}}
+    model = ImageClassifier(steps=40, pretrained=False, device=device, out=tmp_path / "run", settings=settings)
+    assert model.fit(inputs, labels).score(inputs, labels) > 0.7
     assert export(load_ensemble(RunFolder.open(tmp_path / "run")), tmp_path / "model.onnx") < 1e-3
 
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from itertools import takewhile
 from typing import Any, Generic, TypeVar
 
-from avidity.models import Architecture, cost_of
+from avidity.models import Architecture, Cost, cost_of
 from avidity.strategies.base import Problem
 from avidity.task import Augmentation
 from avidity.training.recipe import Recipe
@@ -23,6 +23,10 @@ class SizingRules:
     """Beyond this many epochs another member gains more than longer training does, so batches stop growing."""
     batch_size = 2.2, 32, 512
     """A batch is the root of the images to show, divided by the first number, and lies between the other two."""
+    work_to_update_a_weight = 300
+    """What Muon spends on each weight, in the unit of a network's work on one image."""
+    fewest_batches = 8
+    """A batch is not enlarged for Muon's sake beyond one in this many of the images."""
     muon_rate = 0.15, 0.05, 0.16
     """Muon's learning rate for 1,000 images, and its bounds. It falls with the fourth root of their number."""
     shift_below_repetition = ((0.8, 0.0), (4, 0.04), (20, 0.08), (math.inf, 0.125))
@@ -94,6 +98,12 @@ def batch_size_for(images_to_show: float, images: int) -> int:
     divisor, smallest, largest = SizingRules.batch_size
     wanted = max(1, min(images_to_show, SizingRules.most_epochs * images)) ** 0.5 / divisor
     return min(max(2 ** round(math.log2(wanted)), smallest), largest)
+
+
+def least_batch_size(cost: Cost, images: int) -> int:
+    """Return the batch below which updating the weights takes most of a step, as it would in a dense network."""
+    wanted = min(SizingRules.work_to_update_a_weight * cost.parameters / cost.work, images / SizingRules.fewest_batches)
+    return 2 ** round(math.log2(max(wanted, 1)))
 
 
 def muon_rate_for(images: int) -> float:

@@ -14,7 +14,7 @@ _SMOOTH = 0.2
 """Neighbours correlate by less than 0.1 in symbolic data, and by more than 0.3 in pictures."""
 _SEAM, _MOST_PANELS = 0.3, 6
 """Pictures side by side may share a brightness, so neighbours across a seam can still correlate a little."""
-_ANISOTROPIC = 0.3
+_ANISOTROPIC, _MOSTLY_LEVEL = 0.3, 0.6
 _MOST_SYMBOLS = 32
 _UNEVEN = 5
 _SHORTEST_SIDE, _LONGEST_ASPECT = 6, 4
@@ -38,8 +38,8 @@ class AxisStatistics:
     """Whether the user has said that the third axis holds bands, so that it is never read as slices."""
     panels: tuple[int, int] = (1, 1)
     """The rows and columns of separate pictures that each input is made of."""
-    anisotropy: float = 0.0
-    """By how much the rows and the columns differ in the correlation of values a quarter of the side apart."""
+    far_correlations: Mapping[Axis, float] = field(default_factory=lambda: {"rows": 0.5, "columns": 0.5})
+    """The correlation of values that are a quarter of the side apart."""
 
     @classmethod
     def of(cls, inputs: NDArray[Any]) -> "AxisStatistics":
@@ -54,12 +54,16 @@ class AxisStatistics:
         lengths = dict(zip(axes, inputs.shape[1:], strict=True))
         rows, columns = np.moveaxis(centred, 1, 0), np.moveaxis(centred, 2, 0)
         panels = _panel_count(rows), _panel_count(columns)
-        anisotropy = abs(_correlation(rows, 1 + len(rows) // 4) - _correlation(columns, 1 + len(columns) // 4))
-        return cls(lengths, correlations, distinct, uneven, is_stationary, panels=panels, anisotropy=anisotropy)
+        far = {axis: _correlation(own, 1 + len(own) // 4) for axis, own in zip(axes, (rows, columns), strict=False)}
+        return cls(lengths, correlations, distinct, uneven, is_stationary, panels=panels, far_correlations=far)
 
     def lines_to_scale(self, axis: Literal["rows", "columns"]) -> Literal["rows", "columns"] | None:
         """Return that axis if each of its lines needs a scale of its own. A rare symbol must not be magnified."""
         return axis if axis in self.uneven and self.distinct_values > _MOST_SYMBOLS else None
+
+    def is_mostly_level(self, axis: Axis) -> bool:
+        """Return whether inputs differ more in their level than in what happens along that axis."""
+        return self.far_correlations[axis] >= _MOSTLY_LEVEL
 
     def is_smooth(self, axis: Axis) -> bool:
         return self.correlations[axis] >= _SMOOTH
@@ -78,7 +82,8 @@ class AxisStatistics:
     @property
     def may_be_spectrograms(self) -> bool:
         """Whether the two axes of one-band pictures are as unlike as time and frequency. A photo's are much alike."""
-        return self.are_pictures and self.lengths["bands"] == 1 and self.anisotropy >= _ANISOTROPIC
+        anisotropy = abs(self.far_correlations["rows"] - self.far_correlations["columns"])
+        return self.are_pictures and self.lengths["bands"] == 1 and anisotropy >= _ANISOTROPIC
 
     @property
     def are_symbols(self) -> bool:

@@ -2,7 +2,6 @@
 
 import math
 from dataclasses import dataclass
-from functools import partial
 from random import Random
 from typing import Any, ClassVar, Literal, Self
 
@@ -12,7 +11,7 @@ from avidity.models.genes import Choices, express
 from avidity.models.layers.conv_stack import STACK_GENES, ConvStack
 from avidity.models.layers.hidden import classifier_cost
 from avidity.models.layers.sliding import Axes, first_map, input_for, usable_lines
-from avidity.task import Direction, Geometry, Task
+from avidity.task import AxisStatistics, Direction, Geometry, Task
 
 _TITLES: dict[Axes, str] = {
     "columns": "1-D convolutions along the columns",
@@ -37,7 +36,7 @@ class Residual(Architecture):
     outputs: int
     kind: Literal["residual"] = "residual"
     standardises: bool = False
-    """Whether each channel of each input is first brought to one level and scale, which removes a sensor's gain."""
+    """Whether the convolutions see each input without its channels' levels and its scale, which go to the head."""
 
     @property
     def title(self) -> str:
@@ -45,7 +44,8 @@ class Residual(Architecture):
 
     @property
     def features(self) -> int:
-        return self.stack.width * (2 + self.stack.positions * (self.head == "positions"))
+        removed = self.standardises * (self.stack.layers[0].inputs + 1)
+        return removed + self.stack.width * (2 + self.stack.positions * (self.head == "positions"))
 
     def describe(self) -> list[str]:
         return ["standardise"] * self.standardises + list(map(str, self.stack.layers))
@@ -74,10 +74,9 @@ class ResidualGenome(EvolvableGenome):
             suitable += ["plane"] * (len(suitable) >= 2)
         elif statistics.may_be_spectrograms:
             suitable += usable_lines(image)
-        # Where a symbol stands often matters, whereas a pattern in a signal may lie anywhere.
-        position_matters = statistics.are_symbols and not statistics.is_stationary
-        founder = partial(cls.founder, rng, head="positions" if position_matters else "pooled", standardises=False)
-        return [[founder(**traits) for traits in _sizes(image, axes)] for axes in suitable]
+        return [
+            [cls.founder(rng, **own | _reading(statistics, axes)) for own in _sizes(image, axes)] for axes in suitable
+        ]
 
     def decode(self, task: Task) -> Design:
         traits = express(self.frame, self.FRAME)
@@ -88,6 +87,14 @@ class ResidualGenome(EvolvableGenome):
             image, axes, stack, traits["head"], self.dropout, outputs, standardises=traits["standardises"]
         )
         return self.design(network, along)
+
+
+def _reading(statistics: AxisStatistics, axes: Axes) -> dict[str, Any]:
+    """Return a founder's head, and whether it standardises."""
+    # Where a peak or a symbol lies often matters. Reading positions costs little where it does not.
+    may_matter = not statistics.is_stationary if statistics.are_symbols else axes in ("rows", "columns")
+    standardises = axes in ("rows", "columns") and statistics.is_mostly_level(axes)
+    return {"head": "positions" if may_matter else "pooled", "standardises": standardises}
 
 
 def _sizes(image: Geometry, axes: Axes) -> list[dict[str, Any]]:

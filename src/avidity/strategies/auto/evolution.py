@@ -1,12 +1,12 @@
 """Evolves the large genes of the race's winner, before its lineages begin.
 
 Each clone has one gene moved far, since a small change would be lost in the noise of training. All have about the same
-work, train from scratch for the same time, and are scored on the same images. Inherited weights would favour the
-parent's own genes, which are the only ones that they fit.
+work, train for the same time, and are scored on the same images. They start from scratch, because inherited weights
+would favour the parent's own genes. A clone that leads may only be quick to start, so it must lead again after longer.
 """
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from random import Random
 
@@ -21,89 +21,83 @@ from avidity.strategies.auto.race import Race
 from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.base import Problem
 
+_UNMUTATED: tuple[Origin, ...] = "founder", "sibling"
+
 
 class Evolution:
     """What the history already has is not trained again, so this stage can be resumed."""
 
     def __init__(self, problem: Problem, engine: Engine, race: Race, plan: Plan, settings: Settings) -> None:
         assert plan.entrant
-        self._problem, self._engine, self._race, self._plan, self._entrant = problem, engine, race, plan, plan.entrant
-        self._is_random, self._task = settings.search.method == "random", problem.data.task
+        self._problem, self._engine, self._race, self._plan = problem, engine, race, plan
         self._breeder = Breeder(problem, plan, engine.history, settings.augmentation)
-        self._work = self._breeder.work(self._entrant.genome)
+        self._is_random, self._parent = settings.search.method == "random", plan.entrant.genome
+        # A stopped run may have been resumed with less time than the plan had.
+        self._amount = min(plan.entrant.clone, Tuning.clone_share * problem.budget.amount)
 
     def run(self) -> None:
-        """Train the parent twice and each clone once, and then one child with the genes of all clear winners."""
-        parent = self._entrant.genome
-        if self._is_random:
-            rngs = map(Random, range(Tuning.most_clones + 2))
-            self._train([("newcomer", self._with(parent, parent.newcomer(rng).frame)) for rng in rngs])
-            return
-        clones = [self._with(parent, genes) for genes in parent.large_mutations()]
-        clones = [clone for clone in clones if self._is_usable(clone)][: Tuning.most_clones]
-        if clones:
-            self._train([("founder", parent), ("sibling", parent), *(("clone", clone) for clone in clones)])
-        if len(winners := self._winners()) > 1:
-            genes = {name: gene for trial in reversed(winners) for name, gene in self._changes(trial).items()}
-            self._train([("offspring", self._with(parent, genes))])
+        self._train([self._first_trial(origin, genome) for origin, genome in self._births()])
+        first = self._generation(0)
+        if leaders := self._leaders(first)[: Tuning.clones_to_confirm]:
+            parents = sorted((trial for trial in first if trial.origin in _UNMUTATED), key=lambda trial: -trial.score)
+            self._train(map(self._second_trial, parents[:1] + leaders))
 
     def evolved_plan(self) -> Plan:
-        """Return the plan, with the best clone's genes in its founders if it clearly beat the parent."""
-        for best in self._winners():
-            genes, plan = self._changes(best), self._plan
-            founders = tuple(self._with(founder, genes, plan.work) for founder in plan.founders)
+        """Return the plan, with the best clone's genes in its founders if that clone has clearly led twice."""
+        for best in self._leaders(self._generation(1)):
+            genes = {name: gene for name, gene in genome_of(best).frame.items() if gene != self._parent.frame.get(name)}
+            founders = tuple(self._with(founder, genes, self._plan.work) for founder in self._plan.founders)
             if self._breeder.is_affordable(founders[0]):
-                traits = express(genes, {name: founders[0].FRAME[name] for name in genes})
-                changes = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in traits.items())
-                self._problem.observer.note(f"A mutation of {plan.title} did better, and is used: {changes}.")
-                return replace(plan, founders=founders, first_parent=best.id)
+                traits = express(genes, {name: self._parent.FRAME[name] for name in genes if name != "width"})
+                changes = ", ".join(f"{name} = {value}" for name, value in traits.items())
+                self._problem.observer.note(f"A mutation of {self._plan.title} did better, and is used: {changes}.")
+                return replace(self._plan, founders=founders, first_parent=best.id)
         return self._plan
+
+    def _births(self) -> list[tuple[Origin, EvolvableGenome]]:
+        """Return the genomes to try. The parent trains twice, so that one unlucky seed does not replace it."""
+        parent, work, (least, most) = self._parent, self._breeder.work(self._parent), Tuning.work_range
+        if self._is_random:
+            rng, count = self._engine.history.rng("newcomers", 0), Tuning.most_clones + len(_UNMUTATED)
+            drawn = (self._with(parent, parent.newcomer(rng).frame, work) for _ in range(20 * count))
+            return [("newcomer", own) for own in drawn if least <= self._breeder.work(own) / work <= most][:count]
+        task, clones = self._problem.data.task, (self._with(parent, genes, work) for genes in parent.large_mutations())
+        # A gene may have no effect on this input, as a further halving has none on a map of one pixel.
+        new = (clone for clone in clones if clone.decode(task) != parent.decode(task))
+        usable = [clone for clone in new if least <= self._breeder.work(clone) / work <= most][: Tuning.most_clones]
+        return [*((origin, parent) for origin in _UNMUTATED if usable), *(("clone", clone) for clone in usable)]
+
+    def _with(self, genome: EvolvableGenome, genes: Genes, work: int) -> EvolvableGenome:
+        """Return the genome with these genes, at the width whose work is nearest to `work`."""
+        count = len(genome.FRAME.get("width", ()))
+        widths: list[Genes] = [{"width": (index + 0.5) / count} for index in range(count)] or [{}]
+        copies = (replace(genome, frame={**genome.frame, **genes, **width}) for width in widths)
+        return min(copies, key=lambda copy: abs(math.log(self._breeder.work(copy) / work)))
+
+    def _first_trial(self, origin: Origin, genome: EvolvableGenome) -> Proposal:
+        genome = self._breeder.adapted(genome, Random(0), **Tuning.clone_recipe)
+        return replace(self._race.short_trial(self._plan, genome, self._amount), origin=origin)
+
+    def _second_trial(self, first: Trial) -> Proposal:
+        longer = self._race.short_trial(self._plan, genome_of(first), Tuning.second_heat * self._amount)
+        return replace(longer, origin=first.origin, generation=1, parent=first)
+
+    def _train(self, proposals: Iterable[Proposal]) -> None:
+        self._problem.observer.phase(f"Trying large mutations of {self._plan.title}")
+        done = {(trial.generation, trial.origin, trial.architecture) for trial in self._trials()}
+        waiting = (own for own in proposals if (own.generation, own.origin, own.architecture) not in done)
+        list(self._engine.run(replace(own, role="search") for own in waiting))
 
     def _trials(self) -> list[Trial]:
         searched = (trial for trial in self._engine.history.this_round if trial.role == "search")
         return [trial for trial in searched if trial.architecture.title == self._plan.title]
 
-    def _winners(self) -> list[Trial]:
-        """Return the children that clearly beat both trainings of the parent, best first."""
-        losses, scored = self._breeder.evidence.losses, [trial for trial in self._trials() if not trial.failure]
-        parents = [losses(trial.id) for trial in scored if trial.origin in ("founder", "sibling")]
-        children = (trial for trial in scored if trial.origin not in ("founder", "sibling"))
-        winners = (
-            t for t in children if all(is_clearly_worse(own, losses(t.id), *Tuning.clone_lead) for own in parents)
-        )
-        return sorted(winners, key=lambda trial: losses(trial.id).mean())
+    def _generation(self, number: int) -> list[Trial]:
+        return [trial for trial in self._trials() if trial.generation == number and not trial.failure]
 
-    def _changes(self, trial: Trial) -> Genes:
-        before = self._entrant.genome.frame
-        return {
-            name: gene for name, gene in genome_of(trial).frame.items() if name != "width" and gene != before.get(name)
-        }
-
-    def _with(self, genome: EvolvableGenome, genes: Genes, work: int | None = None) -> EvolvableGenome:
-        """Return the genome with these genes, at the width whose work is nearest to `work`, or to the parent's."""
-        count = len(genome.FRAME.get("width", ()))
-        widths: list[Genes] = [{"width": (index + 0.5) / count} for index in range(count)] or [{}]
-        copies = (replace(genome, frame={**genome.frame, **genes, **width}) for width in widths)
-        return min(copies, key=lambda copy: abs(math.log(self._breeder.work(copy) / (work or self._work))))
-
-    def _is_usable(self, clone: EvolvableGenome) -> bool:
-        architecture, (least, most) = clone.decode(self._task).architecture, Tuning.work_range
-        is_new = architecture != self._entrant.genome.decode(self._task).architecture
-        return is_new and least <= self._breeder.work(clone) / self._work <= most
-
-    def _train(self, births: Sequence[tuple[Origin, EvolvableGenome]]) -> None:
-        budget, done = self._problem.budget, {(trial.origin, trial.architecture) for trial in self._trials()}
-        # A stopped run may have been resumed with less time than the plan had.
-        amount = min(self._entrant.clone, Tuning.clone_share * budget.amount)
-
-        def proposal(origin: Origin, genome: EvolvableGenome) -> Proposal:
-            self._problem.observer.phase(f"Trying large mutations of {self._plan.title}")
-            parent = None if origin in ("founder", "newcomer") else self._trials()[0] if self._trials() else None
-            short = self._race.short_trial(self._plan, self._breeder.adapted(genome, Random(0)), amount)
-            generation = {"founder": 0, "newcomer": 0, "offspring": 2}.get(origin, 1)
-            return replace(
-                short, role="search", origin=origin, generation=generation, parent=parent, inheritance="none"
-            )
-
-        proposals = (proposal(*birth) for birth in births)
-        list(self._engine.run(own for own in proposals if (own.origin, own.architecture) not in done))
+    def _leaders(self, trials: Sequence[Trial]) -> list[Trial]:
+        """Return the mutated trials that clearly beat all the unmutated ones, best first."""
+        losses = self._breeder.evidence.losses
+        parents = [losses(trial.id) for trial in trials if trial.origin in _UNMUTATED]
+        mutated = sorted((trial for trial in trials if trial.origin not in _UNMUTATED), key=lambda trial: -trial.score)
+        return [t for t in mutated if all(is_clearly_worse(own, losses(t.id), *Tuning.clone_lead) for own in parents)]

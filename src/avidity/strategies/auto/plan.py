@@ -26,7 +26,14 @@ from avidity.strategies.auto.recipes import founding_recipes
 from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.base import Problem
 from avidity.strategies.pretrained.evaluator.backbones import BUILT_IN_BACKBONES, BackboneSizes, sizes_of
-from avidity.strategies.sizing import SizeOption, batch_size_for, images_needed, largest_worthwhile, muon_rate_for
+from avidity.strategies.sizing import (
+    SizeOption,
+    batch_size_for,
+    images_needed,
+    largest_worthwhile,
+    least_batch_size,
+    muon_rate_for,
+)
 from avidity.task import VIEWS, Augmentation
 from avidity.training.recipe import Recipe
 
@@ -177,8 +184,9 @@ def _size_options(
 ) -> list[SizeOption[EvolvableGenome]]:
     images, options = len(problem.data.labels), []
     for genome in genomes:
-        needed = images_needed(cost_of(architecture := genome.decode(problem.data.task).architecture).work)
-        batch_size, plenty = training.batch_size or batch_size_for(needed, images), Tuning.plenty_of_epochs * images
+        cost = cost_of(architecture := genome.decode(problem.data.task).architecture)
+        needed, plenty = images_needed(cost.work), Tuning.plenty_of_epochs * images
+        batch_size = training.batch_size or max(batch_size_for(needed, images), least_batch_size(cost, images))
         options.append(SizeOption(genome, architecture, batch_size, min(needed, (needed * plenty) ** 0.5)))
     return options
 

@@ -78,9 +78,13 @@ class Tuning:
 
     # The large mutations of the race's winner
 
-    clone_share = 0.013
+    clone_share = 0.011
     """The share of the budget that each clone gets."""
-    most_clones = 9
+    most_clones = 8
+    clones_to_confirm = 2
+    """The most leading clones that train on, beside their parent."""
+    clone_recipe: ClassVar[dict[str, Any]] = dict.fromkeys(("rotation", "zoom", "warp", "colour", "mixing"), 0.0)
+    """Clones are only shifted. Stronger augmentation would keep them from learning anything in so short a time."""
     least_for_clone = 100, 2.5
     """There are no clones if each would get less than these steps or seconds."""
     ample_for_clones = 20_000, 600
