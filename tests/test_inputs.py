@@ -45,7 +45,7 @@ def test_one_image_gets_one_answer(photo_run, tmp_path, form):
     ],
 )
 def test_the_training_images_tell_one_image_from_a_stack(shape, canvas, read_as):
-    assert one_or_many(np.zeros(shape), "X", Canvas(*canvas, "uint8")).pixels.shape == read_as
+    assert one_or_many(np.zeros(shape), "X", Canvas(*canvas, "uint8")).pixels().shape == read_as
 
 
 @pytest.mark.parametrize("width", [432, 30_000])
@@ -56,7 +56,7 @@ def test_flattened_images_are_not_taken_for_one(photo_run, width):
 
 @pytest.mark.parametrize(("shape", "count"), [((6, 40), 6), ((40,), 1), ((6, 1, 40), 6)])
 def test_each_row_is_a_signal_for_a_model_of_signals(shape, count):
-    assert one_or_many(np.zeros(shape), "X", Canvas(1, 40, 1, "float32")).pixels.shape == (count, 1, 40, 1)
+    assert one_or_many(np.zeros(shape), "X", Canvas(1, 40, 1, "float32")).pixels().shape == (count, 1, 40, 1)
 
 
 @pytest.mark.parametrize("gap", [float("nan"), np.float32("nan"), None])

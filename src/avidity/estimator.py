@@ -46,6 +46,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         *,
         steps: int | None = None,
         seed: int = 0,
+        axes: str | None = None,
         pretrained: bool = True,
         backbones: Sequence[str] = (),
         strategy: str = "auto",
@@ -63,7 +64,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         self.time, self.steps, self.seed, self.pretrained, self.backbones = time, steps, seed, pretrained, backbones
         self.strategy, self.metric, self.members, self.device = strategy, metric, members, device
         self.max_params, self.max_latency, self.workers, self.scheduler = max_params, max_latency, workers, scheduler
-        self.out, self.settings, self.verbose = out, settings, verbose
+        self.axes, self.out, self.settings, self.verbose = axes, out, settings, verbose
 
     def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Train an ensemble. If that is interrupted or fails, keep the run and take up its best model so far."""
@@ -104,7 +105,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     @property
     def module(self) -> Ensemble:
-        """The nn.Module, from raw pixels of shape (batch, height, width, bands) to probabilities."""
+        """The nn.Module, from a batch of raw inputs, in the layout that an export takes, to probabilities."""
         check_is_fitted(self)
         return self.module_
 
@@ -131,7 +132,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
 
     def _resolved(self, *, has_groups: bool) -> Settings:
         options = {name: value for name, value in self.get_params().items() if name in Settings.model_fields}
-        options |= {"time": None if self.steps else self.time, "data": {"group": GROUPS} if has_groups else None}
+        options["time"] = None if self.steps else self.time
+        options["data"] = {"group": GROUPS if has_groups else None, "axes": self.axes}
         options["ensemble"] = None if self.members is None else {"max_members": self.members}
         # As on the command line, what was left at its default does not override the settings.
         defaults = ImageClassifier().get_params()

@@ -15,11 +15,13 @@ import torch.nn.functional as F
 from torch import Tensor
 from torch.export import Dim, ExportedProgram
 
+from avidity.data.layouts import as_picture, reordered
 from avidity.ensemble.model import Ensemble
 from avidity.errors import AvidityError
 
 TOLERANCE = 1e-3
 Predictor = Callable[[Tensor], Tensor]
+_AXIS_NAMES = {"C": "bands", "D": "depth", "H": "height", "W": "width", "L": "length"}
 
 
 def export(ensemble: Ensemble, path: Path) -> float:
@@ -31,15 +33,18 @@ def export(ensemble: Ensemble, path: Path) -> float:
     if write is _write_onnx and not all(map(find_spec, ("onnx", "onnxscript", "onnxruntime"))):
         raise AvidityError("ONNX needs the extra of that name. In avidity's folder, run: pip install '.[onnx]'")
     record, canvas = ensemble.record, ensemble.record.canvas
-    metadata = {"classes": json.dumps(record.classes), "bands": str(canvas.bands), "dtype": canvas.dtype}
+    axes = canvas.input_axes
+    bands = canvas.input_shape[axes.index("C")] if "C" in axes else 1
+    metadata = {"classes": json.dumps(record.classes), "axes": axes, "bands": str(bands), "dtype": canvas.dtype}
     if canvas.volume and canvas.voxels:
-        depth, height, width = np.divide(canvas.volume, canvas.voxels)
-        metadata["spacing"] = json.dumps([round(own / min(depth, height, width), 3) for own in (height, width, depth)])
+        spacing = dict(zip("DHW", np.divide(canvas.volume, canvas.voxels), strict=True))
+        finest = min(spacing.values())
+        metadata["spacing"] = json.dumps([round(spacing[axis] / finest, 3) for axis in axes if axis != "C"])
     try:
         with tempfile.TemporaryDirectory(dir=path.parent, prefix=".avidity-") as scratch, _quietly():
             example = _images(ensemble, 3, 2 * canvas.height + 71, 2 * canvas.width + 83)
             draft = Path(scratch, path.name)
-            varying = dict.fromkeys(range(4 if canvas.volume else 3), Dim.DYNAMIC)
+            varying = {place: Dim.DYNAMIC for place, axis in enumerate("N" + axes) if axis != "C"}
             program = torch.export.export(ensemble, (example,), dynamic_shapes=[varying])
             difference = _largest_difference(ensemble, write(program, draft, metadata))
             if not difference <= TOLERANCE:
@@ -74,7 +79,7 @@ def _write_onnx(program: ExportedProgram, path: Path, metadata: dict[str, str]) 
     exported = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
     assert exported is not None
     graph = exported.model.graph
-    sizes = zip(graph.inputs[0].shape or (), ("batch", "height", "width", "depth"), strict=True)
+    sizes = zip(graph.inputs[0].shape or (), ["batch", *map(_AXIS_NAMES.__getitem__, metadata["axes"])], strict=True)
     exported.rename_axes({size: name for size, name in sizes if not isinstance(size, int)})
     for node in graph.all_nodes():
         node.metadata_props.clear()
@@ -89,19 +94,25 @@ def _largest_difference(ensemble: Ensemble, exported: Predictor) -> float:
     """Compare the export with the ensemble at the canvas's size, and at a larger and a smaller one."""
     height, width, _ = ensemble.record.canvas.shape
     sizes = (1, height, width), (4, 3 * height + 5, 2 * width + 1), (2, max(height // 2, 2), width + 9)
-    batches = (_images(ensemble, *size) for size in sizes)
+    shorter = [(2, height, max(width // 2, 2))] * ensemble.record.canvas.is_signal
+    batches = (_images(ensemble, *size) for size in (*sizes, *shorter))
     return float(torch.stack([(exported(pixels) - ensemble(pixels)).abs().max() for pixels in batches]).max())
 
 
 def _images(ensemble: Ensemble, count: int, height: int, width: int) -> Tensor:
-    """Return random blotchy images to check an export with, in the training images' range and type."""
+    """Return random blotchy images to check an export with, in the training images' layout, range and type."""
     canvas, member, generator = ensemble.record.canvas, ensemble.record.members[0], torch.Generator().manual_seed(0)
+    height = canvas.height if canvas.is_signal else height
     blotches = F.interpolate(torch.randn(count, canvas.bands, 6, 6, generator=generator), (height, width))
     noise = blotches + torch.randn(blotches.shape, generator=generator) / 3
     mean, std = (torch.tensor(values).view(canvas.bands, -1).mean(1) for values in (member.mean, member.std))
     pixels = noise.permute(0, 2, 3, 1) * std + mean
-    # A volume's depth varies too.
-    pixels = torch.cat([pixels, pixels[..., :count]], 3) if canvas.volume else pixels
+    if canvas.volume:
+        # A volume's depth varies too.
+        slices = pixels.unflatten(3, (canvas.volume_bands, -1))
+        pixels = reordered(torch.cat([slices, slices[..., :count]], 4), "HWCD", canvas.input_axes)
+    else:
+        pixels = reordered(pixels, "HWC", as_picture(canvas.input_axes))
     dtype = getattr(torch, canvas.dtype)
     return (pixels if dtype.is_floating_point else pixels.clamp(0, torch.iinfo(dtype).max)).to(dtype).contiguous()
 

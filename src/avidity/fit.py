@@ -49,7 +49,7 @@ def open_runner(
     """Start the workers, read the images and hand them over."""
     precision, repeatable = settings.training.precision, settings.steps is not None
     with start_workers(where, settings.device, precision, budget, repeatable=repeatable) as connect:
-        observer.phase("Reading the images")
+        observer.phase("Reading the data")
         trainer, executor = connect(read_training_set(data, settings, partial(_require_time, budget), saved))
         _require_time(budget, budget.price(seconds=partial(trainer.images.seconds_to_fill, budget.clock)))
         yield RoundRunner(data, trainer, executor, observer)
@@ -68,6 +68,6 @@ def _require_time(budget: Budget, seconds_of_reading: float) -> None:
     if seconds_of_reading > budget.seconds_left():
         needed = budget.clock() + seconds_of_reading
         raise AvidityError(
-            f"A limit of {budget.amount:g}s is too short: starting and reading these images alone takes about "
+            f"A limit of {budget.amount:g}s is too short: starting and reading this data alone takes about "
             f"{needed:.1f}s. Use --time {math.ceil(1.3 * needed + 5)}s at the least; more gives a better model."
         )

@@ -135,6 +135,7 @@ class RoundRunner:
             held_out_accuracy=estimate.measured_accuracy if estimate else None,
             held_out_images=estimate.images if estimate else 0,
             held_out_groups=estimate.groups if estimate else 0,
+            input_kind=self.data.store.format.canvas.noun,
             images=len(self.data.labels),
             skipped_images=len(self.data.record.skipped),
             classes=self.data.classes,

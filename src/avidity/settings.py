@@ -45,6 +45,16 @@ def _to_count(value: Any) -> Any:
     return value
 
 
+def _to_axes(value: Any) -> str:
+    axes = str(value).strip().upper().removeprefix("N").replace("T", "D")
+    if "".join(sorted(axes.replace("C", "", 1))) not in ("L", "HW", "DHW"):
+        raise ValueError(
+            "give a letter for each axis of one input: L for a signal, HW for an image, or DHW for a volume or a clip, "
+            "and C where the bands or channels are, as in CL, HWC or CDHW"
+        )
+    return axes
+
+
 class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False)
 
@@ -53,6 +63,7 @@ class _Section(BaseModel):
 
 
 class DataSettings(_Section):
+    axes: Annotated[str, BeforeValidator(_to_axes)] | None = None
     max_side: int | None = Field(None, ge=8)
     folds: int | None = Field(None, ge=2, le=100)
     label: str | None = Field(None, min_length=1)

@@ -172,10 +172,10 @@ def test_a_deep_tiff_is_turned_upright_and_white_is_bright(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["imagej", "ome"])
-@pytest.mark.parametrize(("axes", "name"), [("ZCYX", "depth"), ("TCYX", "time")])
-def test_a_stack_with_channels_is_refused_with_the_cure(tmp_path, kind, axes, name):
+@pytest.mark.parametrize("axes", ["ZCYX", "TCYX"])
+def test_a_stack_with_channels_is_not_taken_for_an_image(tmp_path, kind, axes):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((6, 2, 10, 14), np.uint16), metadata={"axes": axes}, **{kind: True})
-    assert f"{name} stack with 2 planes at each step; save one grey" in decode(tmp_path / "a.tif", 2, "uint16")
+    assert "a volume of 6 slices" in decode(tmp_path / "a.tif", 2, "uint16")
 
 
 def test_every_mode_and_size_may_share_a_folder(tmp_path):

@@ -85,9 +85,9 @@ def test_one_colour_image_is_not_taken_for_a_stack_of_grey_ones(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("name", "message"), [("flat.npy", r"Reshape it to \(30, 10, 14, -1\)"), ("a.npz", "evaluate")]
+    ("name", "message"), [("flat.npy", r"Reshape it to \(30, 10, 14, -1\)"), ("a.npz", "not a zip file")]
 )
-def test_flattened_images_and_archives_are_no_input(tmp_path, name, message):
+def test_flattened_images_and_misnamed_arrays_are_no_input(tmp_path, name, message):
     with (tmp_path / name).open("wb") as file:
         np.save(file, X.reshape(30, -1))
     with pytest.raises(AvidityError, match=message):
@@ -123,7 +123,7 @@ def with_nan():
         ({"x_train": X}, "no y_train"),
         ({"x_test": X, "y_test": Y}, "no training part"),
         ({"x_train": X, "y_train": Y[:-1]}, "30 images but 29 labels"),
-        ({"x_train": X.reshape(30, 2, 5, 14, 3), "y_train": Y}, r"shape \(30, 2, 5, 14, 3\)"),
+        ({"x_train": X.reshape(30, 2, 5, 2, 7, 3), "y_train": Y}, r"shape \(30, 2, 5, 2, 7, 3\)"),
         ({"x_train": X, "y_train": Y, "x_val": X.reshape(30, -1), "y_val": Y}, "flattened images"),
         ({"x_train": X, "y_train": Y * 0}, "only one class"),
         ({"x_train": X, "y_train": Y / 2}, r"Label 1 .* is 0\.5"),
@@ -154,4 +154,4 @@ def test_bad_paths_are_explained(tmp_path):
 def test_an_npy_holds_one_image_or_many(tmp_path, shape, bands, count):
     np.save(tmp_path / "input.npy", np.zeros(shape, np.uint8))
     (images,) = open_inputs([tmp_path / "input.npy"], Canvas(8, 9, bands, "uint8"))
-    assert images.pixels.shape == (count, 8, 9, bands)
+    assert images.pixels().shape == (count, 8, 9, bands)

@@ -67,7 +67,9 @@ def test_a_tiff_stack_is_a_volume(tmp_path, axis):
 
 
 def test_what_is_not_one_whole_volume_is_refused_with_the_cause(tmp_path):
-    assert "one grey volume" in decoded(save(tmp_path / "series.nii", np.stack([VOLUME] * 2, -1)))
+    assert "2 band(s), but the training volumes have 1" in decoded(
+        save(tmp_path / "series.nii", np.stack([VOLUME] * 2, -1))
+    )
     assert "NaN" in decoded(save(tmp_path / "gap.nii", VOLUME * np.nan))
     (tmp_path / "cut.nii.gz").write_bytes(save(tmp_path / "whole.nii.gz", VOLUME).read_bytes()[:900])
     assert "cut.nii.gz" in decoded(tmp_path / "cut.nii.gz")

@@ -85,6 +85,12 @@ def fit(
         bool, typer.Option("--train-on-validation", help="Let the last networks train on the validation part too.")
     ] = False,
     label: LabelColumn = None,
+    axes: Annotated[
+        str | None,
+        typer.Option(
+            metavar="LETTERS", help="The axes of one input, such as CL, HWC, DHW or CDHW.", show_default="guessed"
+        ),
+    ] = None,
     pretrained: Annotated[
         bool | None, typer.Option(help="Try pretrained networks, downloading them if need be.", show_default="on")
     ] = None,
@@ -144,7 +150,7 @@ def fit(
     options |= {"strategy": strategy, "preset": preset, "pretrained": pretrained, "backbones": backbone}
     options |= {"max_params": max_params, "max_latency": max_latency, "ensemble": {"max_members": members}}
     options["search"] = {"keep_searching": keep_searching or None, "final_training": False if search_only else None}
-    options["data"] = {"group": group, "label": label, "auto_group": auto_group}
+    options["data"] = {"group": group, "label": label, "auto_group": auto_group, "axes": axes}
     options["data"]["train_on_validation"] = train_on_validation or None
     settings = resolve_settings(config, starts.settings, **options)
     with show_progress(_CLOCK, settings.time) as observer:
@@ -187,7 +193,7 @@ def predict(
     run: Run,
     inputs: Annotated[
         list[Path],
-        typer.Argument(metavar="INPUT...", help="Image files, .npy arrays, or folders, archives or tables of images."),
+        typer.Argument(metavar="INPUT...", help="Image, NIfTI, .npy or .npz files, or folders, archives or tables."),
     ],
     proba: Annotated[bool, typer.Option("--proba", help="Add every class's probability.")] = False,
     device: Device = "auto",
@@ -195,7 +201,7 @@ def predict(
     plugin: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Label new images. Prints CSV: input,label,confidence."""
+    """Label new inputs. Prints CSV: input,label,confidence."""
     with heavy_imports():
         from avidity.inference import predict
     load_plugins(plugin)

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
 _DECIMALS = 6
 _FEWEST_TO_JUDGE = 8
-_AT_CHANCE = "That is chance level: on these images the model is not clearly better than guessing."
+_AT_CHANCE = "That is chance level: on this data the model is not clearly better than guessing."
 
 
 def spreadsheet_text(text: str) -> str:
@@ -48,7 +48,8 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         return
     names = printable(some([str(name) for name in summary.classes]))
     skipped = f", and left out {summary.skipped_images:,} that cannot be used" * bool(summary.skipped_images)
-    print(f"Read {summary.images:,} images of {len(summary.classes)} classes ({names}){skipped}.")
+    kind = summary.input_kind
+    print(f"Read {summary.images:,} {kind}s of {len(summary.classes)} classes ({names}){skipped}.")
     print(
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
         f"from {summary.candidates} candidate(s) in {summary.seconds:.0f}s on {summary.device}."
@@ -57,27 +58,27 @@ def print_summary(summary: Summary, as_json: bool) -> None:
         print(printable(sentence))
     if summary.latency_ms:
         report = printable(str(Path(summary.run, "report.html")))
-        print(f"One image takes {summary.latency_ms:.1f} ms. The report is {report}")
+        print(f"One {kind} takes {summary.latency_ms:.1f} ms. The report is {report}")
     if summary.expected_accuracy is None or summary.expected_accuracy_interval is None:
-        print("No expected accuracy: no image was kept from both training and the search. Use evaluate on a test part.")
+        print("No expected accuracy: no input was kept from both training and the search. Use evaluate on a test part.")
         return
     low, high = summary.expected_accuracy_interval
     groups = f" in {summary.held_out_groups:,} group(s)" if summary.has_groups else ""
     print(
         f"Expected accuracy: {summary.expected_accuracy:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%}, from {summary.held_out_images:,} held-out images{groups})"
+        f"(95% interval {low:.1%} to {high:.1%}, from {summary.held_out_images:,} held-out {kind}s{groups})"
     )
     if summary.expected_accuracy - (summary.held_out_accuracy or 1) >= 0.001:
         print(f"Those scored {summary.held_out_accuracy:.1%}, by networks with less training than the whole ensemble.")
-    print("The figure is for new images from the same source.")
+    print(f"The figure is for new {kind}s from the same source.")
     if abs((summary.expected_balanced_accuracy or summary.expected_accuracy) - summary.expected_accuracy) > 0.02:
         print(
             f"Expected balanced accuracy, for which every class counts alike: {summary.expected_balanced_accuracy:.1%}"
         )
     if summary.at_chance and summary.held_out_images < _FEWEST_TO_JUDGE:
-        print("So few held-out images cannot show that the model is better than guessing. Give it more images.")
+        print(f"So few held-out {kind}s cannot show that the model is better than guessing. Give it more {kind}s.")
     elif summary.at_chance:
-        print(f"{_AT_CHANCE} Check the labels, or give it more images or time.")
+        print(f"{_AT_CHANCE} Check the labels, or give it more {kind}s or time.")
 
 
 def print_predictions(chunks: Iterable[PredictedChunk], proba: bool, as_json: bool) -> int:

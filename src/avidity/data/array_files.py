@@ -16,7 +16,7 @@ from numpy.typing import NDArray
 from avidity.data.arrays import labelled_arrays, refuse_missing
 from avidity.data.columns import heading_key
 from avidity.data.folders import is_clutter
-from avidity.data.images import LabelledImages, Pace, Pacer, reading
+from avidity.data.images import LabelledImages, Pace, Pacer, reading, unhurried
 from avidity.data.individuals import names_individuals
 from avidity.data.parts import PART_NAMES, Part, Source, other_words, parts_named
 from avidity.data.scratch import Spool
@@ -54,6 +54,24 @@ def npz_parts(path: Path, group: str | None, pace: Pace) -> Source:
         return _with_columns(replace(part, notes=part.notes + notes), path, extras, group)
 
     return {part: partial(load, *names) for part, names in parts.items()}
+
+
+def npz_inputs(path: Path) -> dict[str, NDArray[Any]]:
+    """Return the arrays of an .npz file that are to be predicted, by the name that output gives them.
+
+    These are its test inputs, or else the inputs of all its parts, or else its only array. None needs labels.
+    """
+    with reading(path, _NPZ_ADVICE), zipfile.ZipFile(path) as archive:
+        keys = {name.removesuffix(".npy").lower(): name for name in archive.namelist()}
+        parts = {part: images for part, (_, images, _) in _npz_keys(keys).items()}
+        chosen = [parts["test"]] if "test" in parts else list(parts.values())
+        chosen = chosen or [key for key in keys if key in ("x", "images") or len(keys) == 1][:1]
+        if not chosen:
+            raise AvidityError(
+                f"{path} has the keys {', '.join(keys) or '(none)'}, so it is unclear which to predict. "
+                "Call that array x or x_test, or save it alone."
+            )
+        return {f"{path}:{key}": _unpack(archive, keys[key], unhurried) for key in chosen}
 
 
 def _npz_keys(keys: Collection[str]) -> dict[Part, tuple[str, str, str]]:

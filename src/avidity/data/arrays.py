@@ -1,8 +1,6 @@
 """Reads images and labels that are given as arrays."""
 
-import math
 from collections.abc import Iterator
-from copy import copy
 from typing import Any
 
 import numpy as np
@@ -14,94 +12,121 @@ from avidity.data.images import (
     Chunk,
     LabelledImages,
     Pixels,
+    as_floats,
     bands_convert,
     checksum,
+    misfit,
     to_canvas,
+    volume_extremes,
+    volumes_to_canvas,
 )
-from avidity.data.no_data import extremes
-from avidity.data.pictures import stored_type
+from avidity.data.layouts import MOST_LIKELY_BANDS, USUAL_BANDS, arranged, usual_axes
+from avidity.data.no_data import Extremes, extremes
+from avidity.data.pictures import NO_SPACING, stored_type
 from avidity.errors import AvidityError
 from avidity.task import Label
 
 _SAMPLE_SIZE = 32
 """The most images in the sample of an array."""
-_USUAL_BANDS, _MOST_LIKELY_BANDS = 4, 16
-"""The longest last axis that is assumed to hold bands, and the longest that is if the other axes are far longer."""
 _FAR_WIDER = 16
 """A 2-D array whose aspect ratio is over this many times the canvas's may be flattened images, not one image."""
 
 
 class ArrayImages:
-    """An array of images that implements the Images protocol.
+    """An array of images, signals or volumes that implements the Images protocol. It may be memory-mapped.
 
-    The array may have its channels first, last or not at all, and may be memory-mapped. A signal is read as an image of
-    one row. `origin` names the array in messages.
+    A signal is read as an image with a row for each channel. `origin` names the array in messages.
     """
 
     def __init__(self, array: NDArray[Any], origin: str) -> None:
         if array.dtype.kind not in "buif":
             raise AvidityError(f"{origin} holds {array.dtype}, not numbers. Save pixels as uint8, uint16 or float.")
-        if array.ndim not in (2, 3, 4) or 0 in array.shape:
+        if not 2 <= array.ndim <= 5 or 0 in array.shape:
             raise AvidityError(
-                f"{origin} has shape {array.shape}. Images need (count, height, width) or "
-                "(count, height, width, bands), and signals (count, length), with a count of at least one; "
+                f"{origin} has shape {array.shape}. Signals need (count, length), images (count, height, width) and "
+                "volumes (count, depth, height, width), with a count of at least one and perhaps an axis of bands; "
                 "reshape the array."
             )
-        self.origin, self._are_signals = origin, array.ndim == 2
-        array = array[:, None] if self._are_signals else array
-        self.pixels = array[..., None] if array.ndim == 3 else channels_last(array)
+        self.array, self.origin = array, origin
 
     def name(self, row: int) -> str:
         return f"{self.origin}[{row}]"
 
     def __len__(self) -> int:
-        return len(self.pixels)
+        return len(self.array)
 
-    def natural_canvas(self) -> Canvas:
-        _, height, width, bands = self.pixels.shape
-        return Canvas(height, width, bands, stored_type(self.pixels.dtype))
+    def pixels(self, axes: str | None = None) -> Pixels:
+        """Return the array as `arranged` does, given its layout or else guessing it."""
+        if axes and len(axes) != self.array.ndim - 1:
+            raise AvidityError(
+                f"{self.origin} has shape {self.array.shape}, so each input has {self.array.ndim - 1} axes, but the "
+                f"layout {axes} has {len(axes)}. Reshape the array, or fit with --axes that match it."
+            )
+        return arranged(self.array, axes or usual_axes(self.array.shape[1:]))
+
+    def natural_canvas(self, axes: str | None = None) -> Canvas:
+        if (pixels := self.pixels(axes)).ndim == 4:
+            _, height, width, bands = pixels.shape
+            return Canvas(height, width, bands, stored_type(pixels.dtype), axes=axes)
+        _, bands, depth, height, width = pixels.shape
+        size, axes = (depth, height, width), axes or usual_axes(self.array.shape[1:])
+        return Canvas(height, width, bands * depth, "float32", volume=size, voxels=size, volume_bands=bands, axes=axes)
 
     def read(self, canvas: Canvas, *, draft: bool = False) -> Iterator[Chunk]:
-        bands, dtype = self.pixels.shape[3], stored_type(self.pixels.dtype)
-        if canvas.volume:
-            raise AvidityError(
-                f"{self.origin} is an array, whose orientation and spacing are unknown, and this model was trained on "
-                "files of volumes. Give NIfTI files or TIFF stacks like those."
-            )
-        if self._are_signals and canvas.height > 1:
-            raise _flattened(self.origin, (len(self), self.pixels.shape[2]), canvas)
-        if not bands_convert(bands, canvas):
-            raise AvidityError(
-                f"{self.origin} has {bands} band(s) but the training images have {canvas.bands}. "
-                "Give an array of (count, height, width, bands) with the same bands."
-            )
-        size = max(1, min(canvas.chunk_size, CHUNK_ELEMENTS // self.pixels[0].size))
+        pixels, dtype = self._checked(canvas), stored_type(self.array.dtype)
+        size = max(1, min(canvas.chunk_size, CHUNK_ELEMENTS // pixels[0].size))
         for start in range(0, len(self), size):
-            chunk = self.pixels[start : start + size]
+            chunk = pixels[start : start + size]
             rows, problems = range(start, start + len(chunk)), {}
             if chunk.dtype.kind == "f" and not (finite := np.isfinite(chunk)).all():
-                for index in np.flatnonzero(~finite.all((1, 2, 3))).tolist():
-                    row, column, _ = np.argwhere(~finite[index])[0]
+                for index in np.flatnonzero(~finite.reshape(len(chunk), -1).all(1)).tolist():
+                    place = np.argwhere(~finite[index])[0]
+                    row, column = place[2:] if canvas.volume else place[:2]
                     problems[start + index] = (
                         f"{self.name(start + index)} has NaN or infinity at row {row}, column {column}. "
-                        "Replace such values or drop the image."
+                        f"Replace such values or drop the {canvas.noun}."
                     )
-            found = None if dtype == canvas.dtype == "uint8" else extremes(chunk, draft=draft)
-            whole = Chunk(rows, to_canvas(chunk, canvas), checksums(chunk), {}, [dtype] * len(chunk), found)
-            yield whole.without(problems)
+            if canvas.volume:
+                images = volumes_to_canvas(as_floats(chunk), None, canvas)
+                found: Extremes | None = volume_extremes(chunk, canvas, draft=draft)
+            else:
+                images = to_canvas(chunk, canvas)
+                found = None if dtype == canvas.dtype == "uint8" else extremes(chunk, draft=draft)
+            yield Chunk(rows, images, checksums(chunk), {}, [dtype] * len(chunk), found).without(problems)
 
     def sample(self) -> "ArrayImages":
-        sample = copy(self)
-        sample.pixels = self.pixels[:: 1 + len(self) // _SAMPLE_SIZE]
-        return sample
+        return ArrayImages(self.array[:: 1 + len(self) // _SAMPLE_SIZE], self.origin)
 
     def peak(self) -> float:
         """Return the largest absolute pixel value in a sample of the images."""
-        return float(np.abs(self.pixels[:: 1 + len(self) // 256].astype(np.float64)).max())
+        return float(np.abs(self.array[:: 1 + len(self) // 256].astype(np.float64)).max())
+
+    def _checked(self, canvas: Canvas) -> Pixels:
+        """Return the pixels in the canvas's layout, or raise if they cannot be converted to the canvas."""
+        if canvas.volume and not canvas.axes:
+            raise AvidityError(f"{self.origin} is {NO_SPACING}.")
+        pixels = self.pixels(canvas.axes)
+        if pixels.ndim == 5 and not canvas.volume:
+            raise AvidityError(
+                f"{self.origin} has shape {self.array.shape}, which holds volumes with bands, but the training inputs "
+                "have fewer axes. Give an array like theirs."
+            )
+        if self.array.ndim == 2 and canvas.height > 1:
+            raise _flattened(self.origin, self.array.shape, canvas)
+        if cause := misfit(pixels.shape[1], canvas):
+            raise AvidityError(f"{self.origin}, read as {canvas.axes}, {cause}. Give an array with the same.")
+        if not canvas.volume and not bands_convert(pixels.shape[3], canvas):
+            raise AvidityError(
+                f"{self.origin} has {pixels.shape[3]} band(s) but the training images have {canvas.bands}. "
+                f"Give an array with the same bands, in the layout {canvas.input_axes}."
+            )
+        return pixels
 
 
 def one_or_many(array: NDArray[Any], origin: str, canvas: Canvas) -> ArrayImages:
     """Wrap an array given for prediction, using the training images' shape to tell one image from a stack of them."""
+    if canvas.axes:
+        return ArrayImages(array[None] if array.ndim == len(canvas.axes) else array, origin)
     if (canvas.height, canvas.bands) == (1, 1) and array.ndim in (1, 2):
         return ArrayImages(np.atleast_2d(array), origin)
     if array.ndim == 2 and _looks_flattened(array.shape, canvas):
@@ -132,7 +157,7 @@ def _has_an_axis_of_bands(shape: tuple[int, ...], canvas: Canvas) -> bool:
         return True
     if (middle, last) == (canvas.height, canvas.width):
         return False
-    return last <= _USUAL_BANDS or (last <= _MOST_LIKELY_BANDS and 4 * last <= min(first, middle))
+    return last <= USUAL_BANDS or (last <= MOST_LIKELY_BANDS and 4 * last <= min(first, middle))
 
 
 def checksums(pixels: Pixels) -> list[int]:
@@ -142,29 +167,10 @@ def checksums(pixels: Pixels) -> list[int]:
 
 def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:
     """Pair an array of images with an array of labels. `origin` names them in messages."""
-    part = LabelledImages(ArrayImages(images, origin), as_labels(labels, origin), notes_on_signals(images, origin))
+    part = LabelledImages(ArrayImages(images, origin), as_labels(labels, origin))
     if len(part.images) != len(part.labels):
         raise AvidityError(f"{origin} has {len(images)} images but {len(labels)} labels. Give one label per image.")
     return part
-
-
-def notes_on_signals(array: NDArray[Any], origin: str) -> tuple[str, ...]:
-    """Return a note if the rows of a 2-D array are read as signals, although they could be flattened square images."""
-    for bands in (1, 3) if array.ndim == 2 else ():
-        if bands * (side := math.isqrt(array.shape[1] // bands)) ** 2 == array.shape[1]:
-            return (
-                f"Each row of {origin} is read as a signal of {array.shape[1]:,} values. If the rows are flattened "
-                f"{side}x{side} images, reshape the array, which will give a better model.",
-            )
-    return ()
-
-
-def channels_last(array: NDArray[Any]) -> NDArray[Any]:
-    """Return a 4-D array of images as (count, height, width, bands), guessing which axis holds the bands."""
-    # Two equal axes are the height and width, even if the band axis is longer. Otherwise the shorter end holds bands.
-    _, first, middle, last = array.shape
-    bands_first = first != middle and (middle == last or first < last)
-    return np.moveaxis(array, 1, 3) if bands_first else array
 
 
 def refuse_missing(values: Any, kind: str, origin: str) -> None:

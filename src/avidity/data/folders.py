@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import PurePath
 
-from avidity.data.files import FileImages, ImageFile, is_image_name
+from avidity.data.files import FileImages, ImageFile, is_array_name, is_image_name
 from avidity.data.images import LabelledImages
 from avidity.data.parts import KINDS, Source, part_named, parts_named, surely_held_out, unlabelled
 from avidity.errors import AvidityError, some
@@ -60,6 +60,21 @@ def list_folder(path: str, within: tuple[str, ...] = ()) -> Folder:
         else:
             folder.others.append(entry.name)
     return folder
+
+
+def without_side_arrays(root: Folder) -> Folder:
+    """Return the listing with its .npy files counted as other files, unless they are over two thirds of its inputs.
+
+    Arrays that lie beside images are masks or features, and not inputs.
+    """
+    are_arrays = [is_array_name(name) for name, _ in root.walk()]
+    return _without_arrays(root) if 0 < 3 * sum(are_arrays) <= 2 * len(are_arrays) else root
+
+
+def _without_arrays(folder: Folder) -> Folder:
+    images = {name: file for name, file in folder.images.items() if not is_array_name(name)}
+    folders = {name: _without_arrays(inner) for name, inner in folder.folders.items()}
+    return Folder(folder.path, folders, images, [*folder.others, *filter(is_array_name, folder.images)])
 
 
 def folder_parts(root: Folder) -> Source:

@@ -15,10 +15,12 @@ from typing import Any, Protocol
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
-from avidity.data.no_data import Extremes, Limits
+from avidity.data.layouts import as_picture, reordered
+from avidity.data.no_data import Extremes, Limits, extremes
 from avidity.data.scale import Scale
 from avidity.errors import AvidityError
 from avidity.task import Geometry, Label, resize
@@ -61,15 +63,54 @@ class Canvas:
     scale: Scale | None = None
     """The range of the training images' pixel values, once they have been read."""
     volume: Extent | None = None
-    """For files of volumes, whose slices are the bands, the proportions of a typical training volume."""
+    """For volumes, whose slices are the bands, the proportions of a typical training volume."""
     voxels: Extent | None = None
     """That volume's number of voxels along each axis. With `volume`, it gives the typical spacing."""
     scales_each: bool = False
-    """Whether each volume is standardised on its own."""
+    """Whether each input is standardised on its own, and each band of a volume too."""
+    volume_bands: int = 1
+    """The bands of a volume. `bands` counts all slices of the first, then all of the second, and so on."""
+    axes: str | None = None
+    """The layout of arrays, if it was stated or found for the whole run. Otherwise each array's is guessed."""
+    length: int = 0
+    """Signals shorter than this are padded to it before resizing, so that they keep their sampling rate."""
 
     @property
     def geometry(self) -> Geometry:
-        return Geometry(self.bands, self.height, self.width, is_volume=bool(self.volume))
+        return Geometry(
+            self.bands, self.height, self.width, is_volume=bool(self.volume), volume_bands=self.volume_bands
+        )
+
+    @property
+    def depth(self) -> int:
+        """The number of a volume's slices."""
+        return self.bands // self.volume_bands
+
+    @property
+    def input_axes(self) -> str:
+        """The layout that the delivered model and its exports take."""
+        return self.axes or ("HWC" if not self.volume else "HWD" if self.volume_bands == 1 else "HWDC")
+
+    @property
+    def input_shape(self) -> tuple[int, ...]:
+        """The shape of one input of the canvas's own size, in that layout."""
+        sizes = {"H": self.height, "W": self.width, "D": self.depth}
+        sizes["C"] = self.volume_bands if self.volume else self.bands
+        return tuple(sizes[axis] for axis in as_picture(self.input_axes))
+
+    @property
+    def is_signal(self) -> bool:
+        """Whether the rows are known to be the channels of a signal, which resizing must not mix."""
+        return "L" in self.input_axes
+
+    @property
+    def are_bands_stated(self) -> bool:
+        return self.axes is not None and set(self.axes) == set("HWC")
+
+    @property
+    def noun(self) -> str:
+        """What messages call one input."""
+        return "volume" if self.volume else "signal" if self.is_signal or self.height == 1 else "image"
 
     @property
     def shape(self) -> tuple[int, int, int]:
@@ -127,8 +168,8 @@ class Images(Protocol):
 
     def __len__(self) -> int: ...
 
-    def natural_canvas(self) -> Canvas:
-        """Return the size, band count and dtype that suit these images, before any limit on size is applied."""
+    def natural_canvas(self, axes: str | None = None) -> Canvas:
+        """Return the canvas that suits these images, before any limit on size. `axes` is their layout, if stated."""
 
     def sample(self) -> "Images":
         """Return a small, evenly spaced subset of the images."""
@@ -183,10 +224,14 @@ def reading(path: Path, cure: str) -> Iterator[None]:
         raise AvidityError(f"Cannot read {path} ({' '.join(str(error).split())}). {cure}") from None
 
 
+def as_floats(values: NDArray[Any]) -> Tensor:
+    with np.errstate(over="ignore"):  # The lowest float64 is a common no-data value.
+        return torch.from_numpy(np.array(values, dtype=np.float32, order="C"))
+
+
 def as_tensor(pixels: Pixels) -> Tensor:
     """Copy (count, height, width, bands) pixels to a float32 tensor of shape (count, bands, height, width)."""
-    with np.errstate(over="ignore"):  # The lowest float64 is a common no-data value.
-        return torch.from_numpy(np.array(pixels, dtype=np.float32, order="C")).permute(0, 3, 1, 2)
+    return as_floats(pixels).permute(0, 3, 1, 2)
 
 
 def clipped(images: Tensor, canvas: Canvas) -> Tensor:
@@ -206,17 +251,49 @@ def to_canvas(pixels: Pixels, canvas: Canvas) -> Tensor:
         rows, columns = (mosaic_lines(side).numpy() for side in pixels.shape[1:3])
         return with_bands(clipped(as_tensor(pixels.take(rows, 1).take(columns, 2)), canvas), canvas.bands)
     height, width = canvas.inner_size(pixels.shape[1:3])
-    return with_margins(with_bands(resize(_narrowed(pixels, width, canvas), height, width), canvas.bands), canvas)
+    return resized_to_canvas(_narrowed(pixels, width, canvas), height, width, canvas)
+
+
+def resized_to_canvas(images: Tensor, height: int, width: int, canvas: Canvas) -> Tensor:
+    """Finish converting clipped images of (count, bands, height, width), given their inner size on the canvas."""
+    if canvas.length:
+        # Zeros mean "nothing" in counts and one-hot codes. For other signals each channel's mean is the neutral value.
+        level = images.mean(3, keepdim=True) * (images.amin((1, 2, 3), keepdim=True) != 0)
+        images = F.pad(images - level, (0, torch.sym_max(0, canvas.length - images.shape[3]))) + level
+    images = with_bands(resize(images, height, width), canvas.bands)
+    return with_margins(standardised(images) if canvas.scales_each else images, canvas)
 
 
 def volumes_to_canvas(volumes: Tensor, extent: Extent | None, canvas: Canvas) -> Tensor:
-    """Convert volumes of (count, depth, height, width) to the canvas. With no `extent`, their spacing is typical."""
+    """Convert volumes of (count, bands, depth, height, width) to the canvas, which joins their bands and slices.
+
+    With no `extent`, their spacing is that of a typical training volume.
+    """
     assert canvas.volume and canvas.voxels
-    sizes, typical = (extent, canvas.volume) if extent else (volumes.shape[1:], canvas.voxels)
-    # All slices have the same limits.
-    volumes = clipped(volumes, replace(canvas, limits=canvas.limits[:1]))
-    volumes = on_grid(volumes, sizes, (canvas.bands, canvas.height, canvas.width), typical)
-    return standardised(volumes) if canvas.scales_each else volumes
+    sizes, typical = (extent, canvas.volume) if extent else (volumes.shape[2:], canvas.voxels)
+    if canvas.limits:
+        # All slices of a band have the same limits.
+        low, high = volumes.new_tensor(canvas.limits[:: canvas.depth]).T[..., None, None, None]
+        volumes = volumes.maximum(low).minimum(high)
+    bands = on_grid(volumes.flatten(0, 1), sizes, (canvas.depth, canvas.height, canvas.width), typical)
+    bands = standardised(bands) if canvas.scales_each else bands
+    return bands.reshape(-1, canvas.bands, canvas.height, canvas.width)
+
+
+def volume_extremes(volumes: NDArray[Any], canvas: Canvas, *, draft: bool) -> Extremes:
+    """Return the extreme values of volumes of (count, bands, depth, height, width), for each of the canvas's bands."""
+    # Slices come and go with resizing, so they share the extremes of their whole band.
+    flat = reordered(volumes, "CDHW", "HWDC").reshape(len(volumes), volumes.shape[3], -1, volumes.shape[1])
+    return extremes(flat, draft=draft).repeat(canvas.depth, 1)
+
+
+def misfit(bands: int, canvas: Canvas) -> str | None:
+    """Return why a volume with this many bands, or a signal with this many channels, does not suit the canvas."""
+    if canvas.volume and bands != canvas.volume_bands:
+        return f"has {bands} band(s), but the training volumes have {canvas.volume_bands}"
+    if canvas.is_signal and bands != canvas.height:
+        return f"has {bands} channel(s), but the training signals have {canvas.height}"
+    return None
 
 
 def with_margins(images: Tensor, canvas: Canvas) -> Tensor:
@@ -238,7 +315,7 @@ def _narrowed(pixels: Pixels, width: int, canvas: Canvas) -> Tensor:
 
     Resizing handles the width first, so a huge image can be done in strips and is never held whole as floats.
     """
-    if pixels[0].size < _LARGE_IMAGE:
+    if pixels[0].size < _LARGE_IMAGE or canvas.length:
         return clipped(as_tensor(pixels), canvas)
     strips = np.array_split(pixels, min(pixels[0].size // CHUNK_ELEMENTS, pixels.shape[1]), axis=1)
     return torch.cat([resize(clipped(as_tensor(strip), canvas), strip.shape[1], width) for strip in strips], 2)

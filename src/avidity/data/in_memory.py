@@ -15,7 +15,7 @@ from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 from avidity.data.array_files import idx_parts
-from avidity.data.arrays import ArrayImages, as_labels, channels_last, notes_on_signals, one_or_many, refuse_missing
+from avidity.data.arrays import ArrayImages, as_labels, one_or_many, refuse_missing
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.images import Canvas, Images, LabelledImages
 from avidity.data.pictures import picture_of
@@ -47,15 +47,14 @@ def as_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> Data:
     for name, column in columns.items():
         if len(column) != len(images):
             raise AvidityError(f"X has {len(images)} images but {name} has {len(column)} entries. Give one per image.")
-    notes = notes_on_signals(as_array(X), "X") if isinstance(images, ArrayImages) else ()
-    return InMemory(LabelledImages(images, columns.pop("y"), notes, columns=columns))
+    return InMemory(LabelledImages(images, columns.pop("y"), columns=columns))
 
 
 def as_inputs(X: Any, canvas: Canvas) -> list[Images]:
     """Convert X to images for prediction.
 
-    If X names a data set in a form that only `fit` and `evaluate` otherwise take (an .npz file, IDX files or a public
-    data set), its test set is used, or all of its splits if it has no test set.
+    If X names a data set in a form that only `fit` and `evaluate` otherwise take (IDX files or a public data set),
+    its test set is used, or all of its splits if it has no test set.
     """
     if isinstance(X, Image.Image):
         X = [X]
@@ -67,7 +66,7 @@ def as_inputs(X: Any, canvas: Canvas) -> list[Images]:
     if not isinstance(X, str | os.PathLike):
         return [_images_and_labels(X)[0]]
     path = Path(X)
-    if path.suffix.lower() == ".npz" or (path.is_dir() and idx_parts(path)) or not (path.exists() or path.suffix):
+    if (path.is_dir() and idx_parts(path)) or not (path.exists() or path.suffix):
         source = open_source(os.fspath(X), DataSettings())
         return [source["test"]().images] if "test" in source else [load().images for load in source.values()]
     return open_inputs([path], canvas)
@@ -100,8 +99,10 @@ def _images_and_labels(X: Any) -> tuple[Images, list[Any]]:
         if isinstance(item, str | os.PathLike):
             files.append(ImageFile(os.fspath(item)))
         else:
-            load = partial(_as_npy, item if isinstance(item, Image.Image) else _as_image_array(item, row))
-            files.append(ImageFile(f"X[{row}]", spool.add(load()) if spool else load))
+            is_picture = isinstance(item, Image.Image)
+            load = partial(_as_npy, item if is_picture else _as_input_array(item, row))
+            content = spool.add(load()) if spool else load
+            files.append(ImageFile(f"X[{row}]", content, "picture" if is_picture else "array"))
     if not files:
         raise AvidityError("X is empty. Give at least one image.")
     return FileImages(files), labels
@@ -112,12 +113,11 @@ def _items(X: Any) -> Iterator[Any]:
     return (X[row] for row in range(len(X))) if by_index else iter(X)
 
 
-def _as_image_array(item: Any, row: int) -> NDArray[Any]:
-    """Return an item of X as an array of shape (height, width, bands). Raise if it is not an image."""
-    pixels = as_array(item)
-    if pixels.dtype.kind not in "buif" or pixels.ndim not in (2, 3) or not pixels.size:
-        raise AvidityError(f"X[{row}] is not a path, a PIL image, or an array of (height, width[, bands]).")
-    return pixels[..., None] if pixels.ndim == 2 else channels_last(pixels[None])[0]
+def _as_input_array(item: Any, row: int) -> NDArray[Any]:
+    values = as_array(item)
+    if values.dtype.kind not in "buif" or not 1 <= values.ndim <= 4 or not values.size:
+        raise AvidityError(f"X[{row}] is not a path, a PIL image, or an array of one signal, image or volume.")
+    return values
 
 
 def _as_npy(image: Image.Image | NDArray[Any]) -> bytes:

@@ -21,8 +21,10 @@ class Scan(NamedTuple):
 
     voxels: Extent
     extent: Extent
+    bands: int
+    """The length of the file's fourth axis, which may hold modalities or times."""
     decode: Callable[[], NDArray[np.float32]]
-    """Returns the values in the shape (height, width, depth), with the header's slope and intercept applied."""
+    """Returns the values as (height, width, bands, depth), with the header's slope and intercept applied."""
 
 
 def open_nifti(content: bytes) -> Scan | None:
@@ -36,8 +38,8 @@ def open_nifti(content: bytes) -> Scan | None:
 
     stream.seek(0)
     scan = (nibabel.Nifti1Image if is_first else nibabel.Nifti2Image).from_stream(stream)
-    if len(scan.shape) < 3 or math.prod(scan.shape[3:]) > 1 or scan.get_data_dtype().kind not in "buif":
-        raise ValueError(f"it holds {scan.get_data_dtype()} in the shape {scan.shape}; save one grey volume a file")
+    if len(scan.shape) < 3 or scan.get_data_dtype().kind not in "buif":
+        raise ValueError(f"it holds {scan.get_data_dtype()} in the shape {scan.shape}; save a volume of real numbers")
     orientation, spacing = nibabel.io_orientation(scan.affine), nibabel.affines.voxel_sizes(scan.affine)
     if not np.isfinite(orientation).all():
         raise ValueError("its header's affine gives an axis no direction; repair the header")
@@ -45,8 +47,8 @@ def open_nifti(content: bytes) -> Scan | None:
     voxels = np.array(scan.shape[:3])[order]
 
     def decode() -> NDArray[np.float32]:
-        values = scan.get_fdata(dtype=np.float32).reshape(scan.shape[:3])
-        return nibabel.apply_orientation(values, orientation).transpose(1, 0, 2)
+        values = scan.get_fdata(dtype=np.float32).reshape(*scan.shape[:3], -1)
+        return nibabel.apply_orientation(values, orientation).transpose(1, 0, 3, 2)
 
     extent = np.rint(100 * voxels * spacing[order] / spacing.min()).astype(int)
-    return Scan(tuple(voxels.tolist()), tuple(extent.tolist()), decode)
+    return Scan(tuple(voxels.tolist()), tuple(extent.tolist()), math.prod(scan.shape[3:]), decode)

@@ -35,7 +35,7 @@ exceed chance by this many standard errors.
 """
 
 
-def reason_to_pad(part: LabelledImages) -> str | None:
+def reason_to_pad(part: LabelledImages, axes: str | None) -> str | None:
     """Return why the images should be padded, as the end of "The images' proportions ...", or None to stretch them.
 
     Ordinary photos are stretched, which loses nothing and spends no pixels on margins.
@@ -43,8 +43,8 @@ def reason_to_pad(part: LabelledImages) -> str | None:
     if not isinstance(part.images, FileImages):
         return None
     ratios, labels = [], []
-    for row in _stratified_sample(part.labels):
-        if size := part.images.size(row):
+    for row in stratified_sample(part.labels):
+        if size := part.images.size(row, axes):
             ratios.append(np.log(size[1] / size[0]))
             labels.append(str(part.labels[row]))
             if len(ratios) == _EARLY_STOP_COUNT and np.ptp(ratios) == 0:
@@ -68,7 +68,7 @@ def padded(canvas: Canvas, part: LabelledImages) -> Canvas:
     return replace(canvas, padding=tuple(darkest.median(0).values.nan_to_num().tolist()))
 
 
-def _stratified_sample(labels: Sequence[Label]) -> list[int]:
+def stratified_sample(labels: Sequence[Label]) -> list[int]:
     """Return a sample of rows that is evenly spaced within each class and cycles through the classes."""
     rows_of: dict[Label, list[int]] = defaultdict(list)
     for row, label in enumerate(labels):

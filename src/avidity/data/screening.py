@@ -82,7 +82,7 @@ def _is_white(values: Values) -> bool:
 def _screened_by_peak(images: Images, canvas: Canvas, peak: float) -> Iterator[Chunk]:
     """Yield chunks of images, checked only against the training images' largest absolute value, `peak`."""
     if isinstance(images, ArrayImages):
-        same_type = images.pixels.dtype.name == canvas.dtype != "float32"
+        same_type = images.array.dtype.name == canvas.dtype != "float32"
         check_peak(images.origin, images.peak(), peak, may_be_dark=same_type)
         yield from images.read(canvas)
         return

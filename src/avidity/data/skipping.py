@@ -20,6 +20,6 @@ class Skipped:
         self.problems += problems.values()
         if len(self.problems) > min(max(_SKIPPABLE_COUNT, _SKIPPABLE_SHARE * self._total), self._total // 2):
             raise AvidityError(
-                f"At least {len(self.problems)} of the {self._total} images cannot be read or used, too many to leave "
+                f"At least {len(self.problems)} of the {self._total} inputs cannot be read or used, too many to leave "
                 f"out. Mend or remove them. {' '.join(self.problems[:_SKIPPABLE_COUNT])}"
             )

@@ -10,11 +10,11 @@ from typing import cast
 import numpy as np
 
 from avidity.data.archives import is_archive, list_archive, unwrapped
-from avidity.data.array_files import idx_parts, npz_parts
+from avidity.data.array_files import idx_parts, npz_inputs, npz_parts
 from avidity.data.arrays import one_or_many
 from avidity.data.columns import table_parts
 from avidity.data.files import FileImages, ImageFile
-from avidity.data.folders import Folder, folder_parts, list_folder
+from avidity.data.folders import Folder, folder_parts, list_folder, without_side_arrays
 from avidity.data.images import Canvas, Images, LabelledImages, Pace, reading, unhurried
 from avidity.data.named import named_parts
 from avidity.data.parquet import find_shards, parquet_parts, read_parquet
@@ -59,7 +59,7 @@ def open_source(data: Data, settings: DataSettings, pace: Pace = unhurried) -> S
     if path.is_dir():
         if parts := idx_parts(path):
             return parts
-        folder = list_folder(str(path))
+        folder = without_side_arrays(list_folder(str(path)))
         if any(part.has_images() for part in folder.folders.values()) or not find_shards(path):
             return folder_parts(folder)
     if shards := find_shards(path):
@@ -67,7 +67,7 @@ def open_source(data: Data, settings: DataSettings, pace: Pace = unhurried) -> S
     if path.suffix.lower() == ".npz":
         return npz_parts(path, settings.group, pace)
     if is_archive(path):
-        return folder_parts(unwrapped(list_archive(path, pace)))
+        return folder_parts(unwrapped(without_side_arrays(list_archive(path, pace))))
     if is_spreadsheet(path):
         return table_parts(read_spreadsheet(path), settings.label)
     raise AvidityError(f"{data} is not a kind of data that avidity reads. DATA is {KINDS}.")
@@ -112,17 +112,19 @@ def _opened_or_unread(path: Path, canvas: Canvas) -> Sequence[ImageFile | Images
 def _opened(path: Path, canvas: Canvas) -> Sequence[ImageFile | Images | Unread]:
     if not path.exists():
         raise AvidityError(
-            f"{path} does not exist. INPUT is an image, an .npy array, or a folder, archive or table of images."
+            f"{path} does not exist. INPUT is an image, a volume, an array, or a folder, archive or table of them."
         )
     if path.is_dir() or is_archive(path):
-        folder = list_folder(str(path)) if path.is_dir() else list_archive(path, unhurried)
+        folder = without_side_arrays(list_folder(str(path)) if path.is_dir() else list_archive(path, unhurried))
         if folder.has_images() or not find_shards(path):
             return _contents(folder, is_on_disk=path.is_dir())
     if path.suffix.lower() == ".npz":
-        raise AvidityError(f"predict takes no .npz. Score {path} with evaluate, or save its images as an .npy.")
+        return [one_or_many(array, name, canvas) for name, array in npz_inputs(path).items()]
     if path.suffix.lower() == ".npy":
         with reading(path, "Save a numeric array with numpy.save."):
-            return [one_or_many(np.lib.format.open_memmap(path, mode="r"), str(path), canvas)]
+            array = np.lib.format.open_memmap(path, mode="r")
+        is_one = canvas.axes is not None and array.ndim == len(canvas.axes)
+        return [ImageFile(str(path)) if is_one else one_or_many(array, str(path), canvas)]
     if shards := find_shards(path):
         files = read_parquet(shards, unhurried).files
     else:
@@ -137,7 +139,7 @@ def _contents(folder: Folder, *, is_on_disk: bool) -> list[ImageFile | Unread]:
         found = [Unread(f"There are no image files in {folder.path}. Name a folder that has some, or an .npy array.")]
     advice = "give it as an INPUT of its own" if is_on_disk else "unpack it and give it as an INPUT of its own"
     return found + [
-        Unread(f"{name} does not have an image's suffix. If it is an image or an array, {advice}.", is_error=False)
+        Unread(f"{name} is not like the other files here. If it is an image or an array, {advice}.", is_error=False)
         for name in _other_files(folder)
     ]
 

@@ -8,12 +8,12 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from avidity.data.columns import Table, heading_key, is_label_heading
-from avidity.data.files import ImageFile, is_image_name
+from avidity.data.files import ImageFile, is_array_name, is_image_name
 from avidity.data.images import reading
 from avidity.errors import AvidityError, some
 
 _DELIMITERS = ",;\t|"
-_IMAGE_ROW = re.compile(r"\n.*\.(jpe?g|png|tiff?|bmp|webp)\b", re.IGNORECASE)
+_IMAGE_ROW = re.compile(r"\n.*\.(jpe?g|png|tiff?|bmp|webp|npy|nii)\b", re.IGNORECASE)
 
 Rows = dict[int, list[str]]
 """The cells of each non-blank row, by line number."""
@@ -99,7 +99,9 @@ def _table(path: Path, header: list[str], body: Rows) -> Table:
     columns = {name: [row[at] if at < len(row) else "" for row in body.values()] for at, name in enumerate(names)}
     samples = {name: cells[:: 1 + len(cells) // 200] for name, cells in columns.items()}
     found = [name for name, cells in samples.items() if any(_is_image(path, cell) for cell in cells)]
-    found = [name for name in found if heading_key(name) == "image"] or found
+    # Arrays beside a column of images are masks or features.
+    pictures = [name for name in found if not any(map(is_array_name, samples[name]))]
+    found = [name for name in found if heading_key(name) == "image"] or pictures or found
     if len(found) != 1:
         raise AvidityError(f"{path} needs one column of image files, and has {some(found) or 'none'}. Call it image.")
     paths, places = columns.pop(found[0]), [f"Line {line} of {path}" for line in body]

@@ -86,7 +86,7 @@ def _timed(record: EnsembleRecord) -> float:
 @torch.inference_mode()
 def seconds_for_one_image(ensemble: Ensemble) -> float:
     """Return the median time that this machine's CPU takes to predict one image."""
-    image, times = torch.zeros(1, *ensemble.record.canvas.shape), list[float]()
+    image, times = torch.zeros(1, *ensemble.record.canvas.input_shape), list[float]()
     # The first call is slow, and does not count.
     while len(times) < 2 or (len(times) <= _MOST_TIMINGS and sum(times[1:]) < _SECONDS_OF_TIMING):
         started = time.perf_counter()

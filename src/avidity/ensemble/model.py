@@ -7,12 +7,13 @@ from typing import Any, cast
 import torch
 from torch import Tensor, nn
 
-from avidity.data.images import Canvas, clipped, volumes_to_canvas, with_bands, with_margins
+from avidity.data.images import Canvas, clipped, resized_to_canvas, volumes_to_canvas, with_bands
+from avidity.data.layouts import arranged
 from avidity.data.training_set import TrainingSet
 from avidity.models import AnyArchitecture, Architecture, Preprocess, build_network, to_device
 from avidity.models.folding import fold_normalisation
 from avidity.runs.folder import MODEL, RunFolder, weights_file
-from avidity.task import Calibration, Label, Target, View, resize
+from avidity.task import Calibration, Label, Target, View
 from avidity.task.classification.target import Classification
 from avidity.task.mosaic import cut_mosaic
 
@@ -90,7 +91,7 @@ class Member(nn.Module):
 
 
 class Ensemble(nn.Module):
-    """Maps raw pixels of shape (batch, height, width, bands), in the training data's range, to predictions."""
+    """Maps a batch of raw inputs, in the canvas's `input_axes` and the training data's range, to predictions."""
 
     def __init__(self, record: EnsembleRecord, members: list[Member]) -> None:
         super().__init__()
@@ -98,12 +99,13 @@ class Ensemble(nn.Module):
         self.members = nn.ModuleList(members)
 
     def forward(self, pixels: Tensor) -> Tensor:
-        canvas, images = self.record.canvas, pixels.float().permute(0, 3, 1, 2)
+        canvas = self.record.canvas
+        inputs = arranged(pixels.float(), canvas.input_axes)
         if canvas.volume:
-            return self.combine(self.by_member(volumes_to_canvas(images, None, canvas)))
-        images = with_bands(clipped(images, canvas), canvas.bands)
+            return self.combine(self.by_member(volumes_to_canvas(inputs, None, canvas)))
+        images = with_bands(clipped(inputs.permute(0, 3, 1, 2), canvas), canvas.bands)
         mosaics = cut_mosaic(images) if self.record.has_tiles else None
-        shrunk = with_margins(resize(images, *canvas.inner_size(images.shape[2:])), canvas)
+        shrunk = resized_to_canvas(images, *canvas.inner_size(images.shape[2:]), canvas)
         return self.combine(self.by_member(shrunk, mosaics))
 
     def by_member(self, shrunk: Tensor, mosaics: Tensor | None = None) -> Tensor:

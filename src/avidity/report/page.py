@@ -67,6 +67,7 @@ def _contents(run: RunFolder) -> dict[str, Any]:
         "name": run.path.resolve().name,
         "strategy": run.manifest()["settings"]["strategy"],
         "summary": summary,
+        "kind": summary.input_kind if summary else "input",
         "candidates": len(journal),
         "best": best,
         "outlook": outlook(summary, journal, weights) if summary and weights else None,

@@ -22,9 +22,11 @@ def save_thumbnails(run: RunFolder, data: TrainingSet, mistakes: Sequence[int] =
     """Save small pictures of a stratified sample of the training images, and then of the `mistakes`."""
     rows = np.r_[data.stratified(np.arange(len(data.labels)))[:SAMPLES], mistakes].astype(np.int64)
     canvas = data.store.format.canvas
-    is_volume = canvas.volume or data.task.statistics.may_be_volumes
-    # A volume's first slices are mostly empty.
-    bands = [canvas.bands // 2] if is_volume else list(range(3 if canvas.bands > 2 else 1))
+    # A volume's first slices are mostly empty, so its middle one is shown.
+    if canvas.volume or data.task.statistics.may_be_volumes:
+        bands = list(range(canvas.depth // 2, canvas.bands, canvas.depth))[: 3 if canvas.volume_bands > 2 else 1]
+    else:
+        bands = list(range(3 if canvas.bands > 2 else 1))
     shown = as_tensor(data.store.pixels[rows][..., bands])
     images = canvas.geometry.shrunk_to(_SIDE).resized(shown)
     if canvas.dtype != "uint8" or data.store.format.peak < 64:

@@ -17,7 +17,7 @@ _NEW_IN_SUMMARY = dict.fromkeys(("expected_balanced_accuracy", "held_out_accurac
 def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
     """Return a JSON file of the run folder, given its name, in the present format."""
     if name == "summary.json":
-        return _NEW_IN_SUMMARY | {"at_chance": False, "skipped_images": 0, "race": []} | record
+        return _NEW_IN_SUMMARY | {"at_chance": False, "skipped_images": 0, "race": [], "input_kind": "image"} | record
     if name == "data.json":
         return {"classes": [], "copies": 0} | record
     if name != "run.json" or record.get("format") != 1:
@@ -65,5 +65,6 @@ def check_without_checksum(tensors: dict[str, Tensor]) -> None:
 
 def design_checksums(design: str) -> list[int]:
     """Return the checksums by which a checkpoint may name a network with this repr. The present format's is first."""
-    in_format_1 = design.replace("Geometry(", "Shape(").replace(", is_volume=False, scaled_lines=None", "")
-    return [zlib.crc32(text.encode()) for text in (design, in_format_1)]
+    without_bands = design.replace(", volume_bands=1)", ")")
+    in_format_1 = without_bands.replace("Geometry(", "Shape(").replace(", is_volume=False, scaled_lines=None", "")
+    return [zlib.crc32(text.encode()) for text in (design, without_bands, in_format_1)]

@@ -26,6 +26,8 @@ class Summary:
     held_out_accuracy: float | None
     held_out_images: int
     held_out_groups: int | None
+    input_kind: str
+    """What one input is: an image, a signal or a volume."""
     images: int
     skipped_images: int
     classes: tuple[int | str, ...]

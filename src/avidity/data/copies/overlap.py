@@ -38,7 +38,7 @@ def count_near_copies(
     `places` are the paths or data set names at which to look for the training images. Return None if they are at none
     of these, or would take far longer to read than the evaluation itself.
     """
-    if min(canvas.height, canvas.width) < SMALLEST_SIDE:
+    if canvas.is_signal or min(canvas.height, canvas.width) < SMALLEST_SIDE:
         return 0
     known = set(fitted.checksums)
     pixels, labels = _read(parts, classes, canvas, known, are_known=False)
