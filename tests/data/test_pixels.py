@@ -201,7 +201,7 @@ def test_a_few_broken_files_are_left_out_and_named_but_many_stop_the_fit(tmp_pat
     assert [str(paths[row]) in note for row, note in zip((0, 15), data.record.notes, strict=True)] == [True, True]
     for path in paths[20:22]:
         path.write_bytes(b"")
-    with pytest.raises(AvidityError, match="4 of the 30 images cannot be read"):
+    with pytest.raises(AvidityError, match="4 of the 30 inputs cannot be read"):
         read(tmp_path)
 
 

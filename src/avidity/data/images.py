@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, Protocol
+from typing import Any, Protocol, cast
 
 import numpy as np
 import torch
@@ -259,7 +259,8 @@ def resized_to_canvas(images: Tensor, height: int, width: int, canvas: Canvas) -
     if canvas.length:
         # Zeros mean "nothing" in counts and one-hot codes. For other signals each channel's mean is the neutral value.
         level = images.mean(3, keepdim=True) * (images.amin((1, 2, 3), keepdim=True) != 0)
-        images = F.pad(images - level, (0, torch.sym_max(0, canvas.length - images.shape[3]))) + level
+        missing = cast(int, torch.sym_max(0, canvas.length - images.shape[3]))
+        images = F.pad(images - level, (0, missing)) + level
     images = with_bands(resize(images, height, width), canvas.bands)
     return with_margins(standardised(images) if canvas.scales_each else images, canvas)
 

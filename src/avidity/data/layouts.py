@@ -9,7 +9,6 @@ from statistics import median_low
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -42,11 +41,13 @@ def as_picture(axes: str) -> str:
 
 def reordered(batch: Batch, axes: str, order: str) -> Batch:
     """Return a view of a batch in another layout. Axes of length 1 are added or dropped as needed."""
-    added, dropped = [axis for axis in order if axis not in axes], [axis for axis in axes if axis not in order]
-    places = (0, *(1 + [*axes, *added].index(axis) for axis in [*order, *dropped]))
-    whole = batch[(..., *[None] * len(added))]
-    moved = torch.permute(whole, places) if isinstance(whole, Tensor) else np.transpose(whole, places)
-    return moved[(..., *[0] * len(dropped))]
+    added: str = "".join(axis for axis in order if axis not in axes)
+    dropped: str = "".join(axis for axis in axes if axis not in order)
+    places = (0, *(1 + (axes + added).index(axis) for axis in order + dropped))
+    whole: Any = batch
+    whole = whole[(..., *[None] * len(added))]
+    whole = whole.permute(places) if isinstance(whole, Tensor) else whole.transpose(places)
+    return whole[(..., *[0] * len(dropped))]
 
 
 def arranged(batch: Batch, axes: str) -> Batch:

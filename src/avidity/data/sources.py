@@ -139,7 +139,7 @@ def _contents(folder: Folder, *, is_on_disk: bool) -> list[ImageFile | Unread]:
         found = [Unread(f"There are no image files in {folder.path}. Name a folder that has some, or an .npy array.")]
     advice = "give it as an INPUT of its own" if is_on_disk else "unpack it and give it as an INPUT of its own"
     return found + [
-        Unread(f"{name} is not like the other files here. If it is an image or an array, {advice}.", is_error=False)
+        Unread(f"{name} does not have an image's suffix. If it is an image or an array, {advice}.", is_error=False)
         for name in _other_files(folder)
     ]
 

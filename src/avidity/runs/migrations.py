@@ -65,6 +65,6 @@ def check_without_checksum(tensors: dict[str, Tensor]) -> None:
 
 def design_checksums(design: str) -> list[int]:
     """Return the checksums by which a checkpoint may name a network with this repr. The present format's is first."""
-    without_bands = design.replace(", volume_bands=1)", ")")
-    in_format_1 = without_bands.replace("Geometry(", "Shape(").replace(", is_volume=False, scaled_lines=None", "")
-    return [zlib.crc32(text.encode()) for text in (design, without_bands, in_format_1)]
+    earlier = design.replace(", volume_bands=1", "").replace(", panels=(1, 1)", "")
+    in_format_1 = earlier.replace("Geometry(", "Shape(").replace(", is_volume=False, scaled_lines=None", "")
+    return [zlib.crc32(text.encode()) for text in (design, earlier, in_format_1)]
