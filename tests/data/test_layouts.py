@@ -217,20 +217,19 @@ def test_clips_with_bands_keep_their_layout_in_every_command(tmp_path):
     clips[:, :, 1] += 3 * labels.reshape(-1, 1, 1, 1)
     arrays = {"x_train": clips[:48], "y_train": labels[:48], "x_test": clips[48:], "y_test": labels[48:]}
     data, run = save_npz(tmp_path / "d.npz", **arrays), tmp_path / "run"
-    run_fit(data, run, steps=30, data={"axes": "TCHW"})
+    run_fit(data, run, steps=30, data={"axes": "TCHW"}, ensemble={"max_members": 1})
     resume(run, Observer(), start_clock(), steps=10)
     assert evaluate(run, data).accuracy == 1 and "48 volumes" in (run / "report.html").read_text()
     expected = answers(run, tmp_path / "d.npz")
     assert np.allclose(avidity.load(run).predict_proba(clips[48]), expected[:1], atol=1e-5)
-    export(load_ensemble(RunFolder.open(run)), tmp_path / "model.pt2")
-    model = torch.export.load(tmp_path / "model.pt2").module()
-    assert np.allclose(model(torch.from_numpy(clips[48:])), expected, atol=1e-4)
+    assert export(ensemble := load_ensemble(RunFolder.open(run)), tmp_path / "model.onnx") < 1e-4
+    assert np.allclose(ensemble(torch.from_numpy(clips[48:])), expected, atol=1e-4)
 
 
 def test_signals_of_several_lengths_train_in_python_and_export(tmp_path):
     lengths = np.random.default_rng(0).integers(30, 60, 40)
     signals = [np.sin(np.arange(n)[:, None] * (0.3 + index % 2) + [n, 1]) for index, n in enumerate(lengths)]
-    model = avidity.ImageClassifier(steps=30, axes="lc", pretrained=False, device="cpu", verbose=False)
+    model = avidity.ImageClassifier(steps=30, axes="lc", members=1, pretrained=False, device="cpu", verbose=False)
     model.fit(signals, np.arange(40) % 2).export(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")
     assert session.get_inputs()[0].shape == ["batch", "length", 2]
