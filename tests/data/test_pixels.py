@@ -172,10 +172,10 @@ def test_a_deep_tiff_is_turned_upright_and_white_is_bright(tmp_path):
 
 
 @pytest.mark.parametrize("kind", ["imagej", "ome"])
-@pytest.mark.parametrize(("axes", "name"), [("ZCYX", "depth"), ("TCYX", "time")])
-def test_a_stack_with_channels_is_refused_with_the_cure(tmp_path, kind, axes, name):
+@pytest.mark.parametrize("axes", ["ZCYX", "TCYX"])
+def test_a_stack_with_channels_is_not_taken_for_an_image(tmp_path, kind, axes):
     tifffile.imwrite(tmp_path / "a.tif", np.zeros((6, 2, 10, 14), np.uint16), metadata={"axes": axes}, **{kind: True})
-    assert f"{name} stack with 2 planes at each step; save one grey" in decode(tmp_path / "a.tif", 2, "uint16")
+    assert "a volume of 6 slices" in decode(tmp_path / "a.tif", 2, "uint16")
 
 
 def test_every_mode_and_size_may_share_a_folder(tmp_path):
@@ -201,7 +201,7 @@ def test_a_few_broken_files_are_left_out_and_named_but_many_stop_the_fit(tmp_pat
     assert [str(paths[row]) in note for row, note in zip((0, 15), data.record.notes, strict=True)] == [True, True]
     for path in paths[20:22]:
         path.write_bytes(b"")
-    with pytest.raises(AvidityError, match="4 of the 30 images cannot be read"):
+    with pytest.raises(AvidityError, match="4 of the 30 inputs cannot be read"):
         read(tmp_path)
 
 
