@@ -46,7 +46,7 @@ def test_a_limit_that_nothing_can_meet_is_refused_before_any_training(data, tmp_
 def test_a_latency_limit_gives_up_views_and_members(data, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_timed", lambda record: 1e-3 * len(record.members[0].views))
     monkeypatch.setattr(rounds, "seconds_for_one_image", lambda ensemble: 1e-3 * len(ensemble.members))
-    summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms", augmentation={"turn": True})
+    summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms", augmentation={"upend": True})
     assert summary.members == 2
     assert {len(line["views"]) for line in RunFolder(tmp_path).journal()} == {1}
 

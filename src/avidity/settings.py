@@ -104,6 +104,7 @@ class AugmentationSettings(_Section):
     warp: bool | None = None
     colour: bool | None = None
     cutout: bool | None = None
+    noise: bool | None = None
     mixing: bool | None = None
     poses: bool | None = None
 

@@ -26,7 +26,7 @@ def short_trials():
     with pytest.MonkeyPatch.context() as patch:
         for name, value in {"least_for_heat": (1, 0), "least_for_clone": (1, 0), "clone_share": 0.07}.items():
             patch.setattr(Tuning, name, value)
-        patch.setattr(Tuning, "most_clones", 3)
+        patch.setattr(Tuning, "clones_in_budget", 10)
         # Pooling and a small view hide where a bump lies, which is what decides the class.
         patch.setattr("avidity.models.residual.genome._MAP_SIDES", {"columns": (256, 256)})
         patch.setattr("avidity.models.residual.genome._reading", lambda *_: {"head": "pooled", "standardises": False})

@@ -108,7 +108,7 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     canvas, notes = choose_canvas(labelled, natural, max_side, settings)
     read = read_all(parts, canvas, pace, {})
     # A scan that is far brighter than the others is no fault, since scans may have no common scale.
-    may_be_scans = bool(canvas.volume or canvas.axes) or (isinstance(parts[0], FileImages) and parts[0].are_array_files)
+    may_be_scans = bool(canvas.volume) or (isinstance(parts[0], FileImages) and parts[0].are_array_files)
     if settings.check_values:
         read, canvas, more_notes = without_no_data(read, canvas, parts, pace, may_leave_out=not may_be_scans)
         notes += more_notes

@@ -28,6 +28,8 @@ PLAIN_RECIPE = {name: values[0] for name, values in RECIPE.items()} | {"label_sm
 """A founder's recipe before the plan adds augmentation."""
 PLANNED_GENES = ("symmetry", "source", "poses", "axes", "parts", "is_linear")
 """The genes that mutation leaves alone, because the probes and the plan decide them."""
+_HEAD_INPUT_GENES = ("standardises", "compares")
+"""These move the head's inputs, so a child that changed them could not use its parent's head."""
 
 
 @dataclass(frozen=True)
@@ -70,7 +72,7 @@ class EvolvableGenome(Genome):
 
     def mutated(self, rate: float, rng: Random) -> Self:
         """Return a copy with one gene of the frame moved to a neighbouring choice, and with noise on the recipe."""
-        name = rng.choice([name for name in self.FRAME if name not in PLANNED_GENES])
+        name = rng.choice([name for name in self.FRAME if name not in (*PLANNED_GENES, *_HEAD_INPUT_GENES)])
         frame = {**self.frame, name: _stepped(self.frame.get(name, 0), self.FRAME[name], rng.choice((-1, 1)))}
         return replace(self, frame=frame, recipe=perturb_unplanned(self.recipe, RECIPE, rate, rng))
 

@@ -3,6 +3,7 @@
 Each step leaves a file of the present format as it is, because a resumed run holds files of both formats.
 """
 
+import re
 import zlib
 from typing import Any
 
@@ -12,6 +13,10 @@ FORMAT = 2
 
 _RENAMED_IN_PLAN = {"turn": "cycle", "turns": "cycles", "lineage_turns": "lineage_cycles"}
 _NEW_IN_SUMMARY = dict.fromkeys(("expected_balanced_accuracy", "held_out_accuracy", "held_out_groups", "latency_ms"))
+_NEW_IN_DESIGNS = re.compile(
+    r", (volume_bands=1\b|panels=\(1, 1\)|parts='bands'|(standardises|compares|reads_slices)=False)"
+)
+"""The fields that architectures have gained, each with the value that an earlier architecture has."""
 
 
 def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
@@ -65,6 +70,6 @@ def check_without_checksum(tensors: dict[str, Tensor]) -> None:
 
 def design_checksums(design: str) -> list[int]:
     """Return the checksums by which a checkpoint may name a network with this repr. The present format's is first."""
-    earlier = design.replace(", volume_bands=1", "").replace(", panels=(1, 1)", "")
+    earlier = _NEW_IN_DESIGNS.sub("", design)
     in_format_1 = earlier.replace("Geometry(", "Shape(").replace(", is_volume=False, scaled_lines=None", "")
     return [zlib.crc32(text.encode()) for text in (design, earlier, in_format_1)]

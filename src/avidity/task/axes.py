@@ -114,8 +114,8 @@ def _panel_count(lines: NDArray[Any]) -> int:
     for count in range(min(_MOST_PANELS, len(lines) // _SHORTEST_SIDE), 1, -1):
         side, rest = divmod(len(lines), count)
         seams = (_correlation(lines[at - 1 : at + 1]) for at in range(side, len(lines), side))
-        middles = (_correlation(lines[at - 1 : at + 1]) for at in range(side // 2, len(lines), side))
-        if not rest and all(abs(seam) < _SEAM for seam in seams) and all(middle > 2 * _SEAM for middle in middles):
+        insides = (_correlation(lines[at : at + side]) for at in range(0, len(lines), side))
+        if not rest and all(abs(seam) < _SEAM for seam in seams) and all(inside > 2 * _SEAM for inside in insides):
             return count
     return 1
 

@@ -54,7 +54,7 @@ class AttentionGenome(EvolvableGenome):
     FRAME: ClassVar[Choices] = {
         "axes": ("columns", "rows"),
         "width": (16, 32, 48, 64, 96, 128, 192),
-        "kernel": (1, 3, 5, 7, 9),
+        "kernel": STACK_GENES["kernel"],
         "stem_stride": STACK_GENES["stem_stride"],
         "depth": (1, 2, 3, 4, 6),
     }

@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from avidity.models.attention.genome import HEAD_WIDTH, WIDENING, Attention
 from avidity.models.layers.conv_stack import ConvStackModule, by_channel
 from avidity.models.layers.hidden import HiddenLinear
-from avidity.models.layers.sliding import arranged
+from avidity.models.layers.sliding import for_sliding
 from avidity.models.network import Network
 
 _FIRST_GAIN = 0.15
@@ -27,7 +27,7 @@ class AttentionNetwork(Network):
         self.classifier = nn.Linear(2 * width, architecture.outputs)
 
     def features(self, inputs: Tensor) -> Tensor:
-        tokens = self.stem(arranged(inputs, self.architecture.input, self.architecture.axes))
+        tokens = self.stem(for_sliding(inputs, self.architecture.input, self.architecture.axes))
         tokens = self.blocks(tokens + self.places)
         return self.dropout(by_channel(torch.stack([tokens.mean(1), tokens.max(1).values], 1)))
 

@@ -55,6 +55,6 @@ class DenseGenome(EvolvableGenome):
     def decode(self, task: Task) -> Design:
         traits = express(self.frame, self.FRAME)
         hidden = () if traits["is_linear"] else (traits["width"],) * traits["depth"]
-        scaled = task.statistics.lines_to_scale("rows") or task.statistics.lines_to_scale("columns")
+        scaled = task.lines_to_scale("rows") or task.lines_to_scale("columns")
         image = replace(task.image, scaled_lines=scaled)
         return self.design(Dense(image, hidden, self.dropout, task.target.outputs), along="neither")

@@ -9,7 +9,7 @@ from avidity.models.base import Cost
 
 
 class HiddenLinear(nn.Linear):
-    """A linear layer that batch normalisation follows, so that Muon can train it as it trains a convolution."""
+    """A hidden linear layer. Muon trains it as it trains a convolution, and holds its norm fixed."""
 
     def __init__(self, inputs: int, outputs: int) -> None:
         super().__init__(inputs, outputs, bias=False)

@@ -18,9 +18,7 @@ _MOST_CHANNELS = 512
 def input_for(task: Task, axes: Axes) -> Geometry:
     """Return the task's geometry as a network that slides along those axes reads it."""
     if axes in ("rows", "columns"):
-        return replace(
-            task.image, scaled_lines=task.statistics.lines_to_scale("rows" if axes == "columns" else "columns")
-        )
+        return replace(task.image, scaled_lines=task.lines_to_scale("rows" if axes == "columns" else "columns"))
     return replace(task.image, is_volume=axes == "volume" or task.image.is_volume)
 
 
@@ -44,7 +42,7 @@ def usable_lines(image: Geometry) -> list[Axes]:
     ]
 
 
-def arranged(inputs: Tensor, image: Geometry, axes: Axes) -> Tensor:
+def for_sliding(inputs: Tensor, image: Geometry, axes: Axes) -> Tensor:
     """Turn (batch, bands, height, width) into (batch, channels, the axes to slide along)."""
     match axes:
         case "columns":

@@ -4,7 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from avidity.models.layers.conv_stack import ConvStackModule, by_channel
-from avidity.models.layers.sliding import arranged
+from avidity.models.layers.sliding import for_sliding
 from avidity.models.network import Network
 from avidity.models.residual.genome import Residual
 
@@ -22,7 +22,7 @@ class ResidualNetwork(Network):
         self.classifier = nn.Linear(architecture.features, architecture.outputs)
 
     def features(self, inputs: Tensor) -> Tensor:
-        maps = arranged(inputs, self.architecture.input, self.architecture.axes)
+        maps = for_sliding(inputs, self.architecture.input, self.architecture.axes)
         maps, *removed = _standardised(maps) if self.architecture.standardises else (maps,)
         maps = self.stack(maps)
         features = [maps.mean(1, keepdim=True), maps.max(1, keepdim=True).values]

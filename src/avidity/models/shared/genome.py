@@ -53,6 +53,10 @@ class Shared(Architecture):
         return _cut(self.input, self.parts)[0]
 
     @property
+    def slab_thickness(self) -> int:
+        return _cut(self.input, "slabs")[1].channels // self.input.volume_bands
+
+    @property
     def embedding_widths(self) -> tuple[int, int]:
         return self.stack.width * self.stack.positions, self.embedding
 

@@ -36,7 +36,7 @@ class SharedNetwork(Network):
             case "panels":
                 return image.cut_into_panels(inputs)
             case "slabs":
-                thickness = self.architecture.stack.layers[0].inputs // image.volume_bands
+                thickness = self.architecture.slab_thickness
                 padding = 0, 0, 0, 0, 0, count * thickness - image.depth
                 volumes = F.pad(inputs.unflatten(1, (image.volume_bands, -1)), padding)
                 return volumes.unflatten(2, (count, thickness)).transpose(1, 2).flatten(2, 3).flatten(0, 1)

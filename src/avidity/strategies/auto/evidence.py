@@ -42,11 +42,12 @@ class Evidence:
         """Return the recipe traits that the data has decided. They can change as more trials add their evidence."""
         # Each kind of network distorts along its own axes, whereas a flip is the same for all.
         own, every = ([self._harms(t.id) for t in trials] for trials in (self.of_own_kind(), self.from_scratch()))
-        harmful = harmful_distortions(own, self._augmentation)
+        harmful: list[str] = [*harmful_distortions(own, self._augmentation)]
         if (statistics := self._data.task.statistics).are_symbols:
             # A symbol that is blended with its neighbour, or made brighter, is no longer a symbol. Shifts are whole.
             may_shift = statistics.is_stationary and "shift" not in harmful
             harmful = [kind for kind in open_distortions(self._augmentation) if kind != "shift" or not may_shift]
+            harmful.append("noise")
         return {"symmetry": allowed_symmetry(every, self._augmentation), **dict.fromkeys(harmful, 0.0)}
 
     def _find_losses(self, trial_id: int) -> Numbers:

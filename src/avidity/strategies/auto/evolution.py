@@ -8,6 +8,7 @@ would favour the parent's own genes. A clone that leads may only be quick to sta
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from itertools import islice
 from random import Random
 
 from avidity.engine import Engine, Origin, Proposal, Trial
@@ -32,10 +33,13 @@ class Evolution:
         self._problem, self._engine, self._race, self._plan = problem, engine, race, plan
         self._breeder = Breeder(problem, plan, engine.history, settings.augmentation)
         self._is_random, self._parent = settings.search.method == "random", plan.entrant.genome
-        # A stopped run may have been resumed with less time than the plan had.
-        self._amount = min(plan.entrant.clone, Tuning.clone_share * problem.budget.amount)
+        self._amount = plan.entrant.clone
 
     def run(self) -> None:
+        """Train the clones, unless the backbones, or a resume with less time, have left too little of the budget."""
+        spent = sum(Tuning.second_heat if trial.generation else 1 for trial in self._trials())
+        if self._problem.budget.left() < (Tuning.clones_in_budget - spent) * self._amount:
+            return
         self._train([self._first_trial(origin, genome) for origin, genome in self._births()])
         first = self._generation(0)
         if leaders := self._leaders(first)[: Tuning.clones_to_confirm]:
@@ -45,26 +49,33 @@ class Evolution:
     def evolved_plan(self) -> Plan:
         """Return the plan, with the best clone's genes in its founders if that clone has clearly led twice."""
         for best in self._leaders(self._generation(1)):
-            genes = {name: gene for name, gene in genome_of(best).frame.items() if gene != self._parent.frame.get(name)}
+            # The founders take all its large genes, since they may have differed from its parent's in those.
+            genes = {name: genome_of(best).frame[name] for name in self._parent.LARGE_GENES}
             founders = tuple(self._with(founder, genes, self._plan.work) for founder in self._plan.founders)
             if self._breeder.is_affordable(founders[0]):
-                traits = express(genes, {name: self._parent.FRAME[name] for name in genes if name != "width"})
-                changes = ", ".join(f"{name} = {value}" for name, value in traits.items())
-                self._problem.observer.note(f"A mutation of {self._plan.title} did better, and is used: {changes}.")
+                before, after = (express(own.frame, own.FRAME) for own in (self._parent, genome_of(best)))
+                changes = ", ".join(f"{name} = {after[name]}" for name in genes if after[name] != before[name])
+                self._problem.observer.note(f"A variant of {self._plan.title} did best, and is used: {changes}.")
                 return replace(self._plan, founders=founders, first_parent=best.id)
         return self._plan
 
     def _births(self) -> list[tuple[Origin, EvolvableGenome]]:
         """Return the genomes to try. The parent trains twice, so that one unlucky seed does not replace it."""
-        parent, work, (least, most) = self._parent, self._breeder.work(self._parent), Tuning.work_range
+        parent, work, task = self._parent, self._breeder.work(self._parent), self._problem.data.task
+
+        def is_usable(genome: EvolvableGenome) -> bool:
+            design, (least, most) = genome.decode(task), Tuning.work_range
+            # A gene may have no effect on this input, as a further halving has none on a map of one pixel.
+            is_new = design.architecture != parent.decode(task).architecture
+            is_alike = least <= self._breeder.work(genome) / work <= most
+            return is_new and is_alike and self._problem.limits.allow(design.architecture)
+
         if self._is_random:
             rng, count = self._engine.history.rng("newcomers", 0), Tuning.most_clones + len(_UNMUTATED)
             drawn = (self._with(parent, parent.newcomer(rng).frame, work) for _ in range(20 * count))
-            return [("newcomer", own) for own in drawn if least <= self._breeder.work(own) / work <= most][:count]
-        task, clones = self._problem.data.task, (self._with(parent, genes, work) for genes in parent.large_mutations())
-        # A gene may have no effect on this input, as a further halving has none on a map of one pixel.
-        new = (clone for clone in clones if clone.decode(task) != parent.decode(task))
-        usable = [clone for clone in new if least <= self._breeder.work(clone) / work <= most][: Tuning.most_clones]
+            return [("newcomer", own) for own in islice(filter(is_usable, drawn), count)]
+        clones = (self._with(parent, genes, work) for genes in parent.large_mutations())
+        usable = list(islice(filter(is_usable, clones), Tuning.most_clones))
         return [*((origin, parent) for origin in _UNMUTATED if usable), *(("clone", clone) for clone in usable)]
 
     def _with(self, genome: EvolvableGenome, genes: Genes, work: int) -> EvolvableGenome:
@@ -99,5 +110,7 @@ class Evolution:
         """Return the mutated trials that clearly beat all the unmutated ones, best first."""
         losses = self._breeder.evidence.losses
         parents = [losses(trial.id) for trial in trials if trial.origin in _UNMUTATED]
+        if not parents and not self._is_random:
+            return []
         mutated = sorted((trial for trial in trials if trial.origin not in _UNMUTATED), key=lambda trial: -trial.score)
         return [t for t in mutated if all(is_clearly_worse(own, losses(t.id), *Tuning.clone_lead) for own in parents)]

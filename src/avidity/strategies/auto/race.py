@@ -60,7 +60,7 @@ class Race:
         if not is_promising or best.delivers_one:
             return [(best, 1.0)]
         shares = (best, 1 - Tuning.runner_up_share), (runner_up[0], Tuning.runner_up_share)
-        return [(self._scaled(plan, share), share) for plan, share in shares]
+        return [(self.scaled(plan, share), share) for plan, share in shares]
 
     def short_trial(self, plan: Plan, genome: EvolvableGenome, amount: float, parent: Trial | None = None) -> Proposal:
         """Propose to train a network of an entrant's size for that amount, and to score it on the race's images."""
@@ -95,7 +95,7 @@ class Race:
         guessing = data.target.score_of_guessing(data.labels[self._split.scoring])
         return trial.score - guessing < Tuning.barely_started * (1 - guessing)
 
-    def _scaled(self, plan: Plan, share: float) -> Plan:
+    def scaled(self, plan: Plan, share: float) -> Plan:
         """Return the plan for that share of its budget. If that buys one cycle, its end trains on all images."""
         has_one_lineage = self._problem.data.folds_to_score * self._problem.costs.workers == 1
         if round(share * plan.cycles) > 1 or not has_one_lineage:

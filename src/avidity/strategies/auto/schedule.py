@@ -82,7 +82,7 @@ class Schedule:
     def _next_cycle(self, lineage: Lineage, cycles: int, left: float, rng: Random) -> Proposal:
         proposal, plan = self.succession.next(lineage, self._cycles_for(lineage, cycles), rng), self.plan
         amount, parent = left * proposal.cycles / cycles, proposal.parent
-        continues = proposal.inheritance != "none" and parent and parent.role not in ("probe", "race")
+        continues = proposal.inheritance != "none" and parent and parent.role not in ("probe", "race", "search")
         if continues and amount < plan.cycle / 2:
             # So short a cycle could not recover from the full learning rate.
             return self._scheduled(proposal, amount, (1 - max(amount, 0) / plan.cycle, 1.0))

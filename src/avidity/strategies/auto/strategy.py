@@ -29,13 +29,21 @@ class Auto(Strategy):
         stage = PretrainedStage(problem, engine, self.plan.trunks) if self.plan.trunks and not self._trained() else None
         list(engine.run_on_demand((race := Race(problem, self.plan, history, self.settings)).propose))
         plans, shares = zip(*race.winners(), strict=True)
-        if stage and (self.settings.backbones or self._may_backbones_pay(plans)):
+        if stage and (self.settings.backbones or self._may_backbones_pay(engine, plans)):
             self._try_backbones(engine, stage, Schedule(problem, plans[0], history, self.settings))
-        plans = self._evolved(engine, race, plans[0]), *plans[1:]
-        schedules = [Schedule(problem, plan, history, self.settings) for plan in plans]
+        if evolves := bool(plans[0].entrant and plans[0].entrant.clone and self.settings.search.share != 0):
+            evolution = Evolution(problem, engine, race, plans[0], self.settings)
+            if not self._trained():
+                evolution.run()
+            plans = evolution.evolved_plan(), *plans[1:]
 
         # This is the same after a resume, unless the run is then given less time.
         whole = min(engine.left_before(next((t.id for t in self._trained()), len(history))), problem.budget.amount)
+        if evolves:
+            # The plans did not count on the clones' share.
+            left = (whole * share / (plan.cycle * plan.cycles) for plan, share in zip(plans, shares, strict=True))
+            plans = tuple(map(race.scaled, plans, left))
+        schedules = [Schedule(problem, plan, history, self.settings) for plan in plans]
         for index, schedule in enumerate(schedules):
             schedule.reserve = whole * sum(shares[index + 1 :])
             for trial in engine.run_on_demand(schedule.propose):
@@ -47,22 +55,15 @@ class Auto(Strategy):
             return SearchResult(self._finalists(plans[0]), _survivors(schedules), "budget")
         return SearchResult(self._finalists(plans[0]))
 
-    def _may_backbones_pay(self, winners: Sequence[Plan]) -> bool:
+    def _may_backbones_pay(self, engine: Engine, winners: Sequence[Plan]) -> bool:
         """Where an image network has clearly lost, the built-in backbones would too, unless they can read slices."""
-        budget, (_, seconds, steps) = self.problem.budget, Tuning.least_for_backbones
-        if winners[0].founders[0].decode(self.problem.data.task).architecture.input.is_volume:
-            return budget.amount >= Tuning.budget_for_volumes * budget.price(steps, seconds)
+        if self._reads_volumes(winners[0]):
+            whole = engine.left_before(self.history.round.first_candidate)
+            return whole >= self.problem.budget.price(*Tuning.least_for_backbones_on_volumes)
         return any(plan.title == self.plan.title for plan in winners)
 
-    def _evolved(self, engine: Engine, race: Race, winner: Plan) -> Plan:
-        """Return the winner's plan, after evolving its large genes where the budget allows."""
-        if not winner.entrant or not winner.entrant.clone or self.settings.search.share == 0:
-            return winner
-        evolution, budget = Evolution(self.problem, engine, race, winner, self.settings), self.problem.budget
-        # The backbones may have taken most of the budget.
-        if not self._trained() and budget.left() > budget.amount / 2:
-            evolution.run()
-        return evolution.evolved_plan()
+    def _reads_volumes(self, plan: Plan) -> bool:
+        return plan.founders[0].decode(self.problem.data.task).architecture.input.is_volume
 
     def _trained(self) -> list[Trial]:
         """Return the lineages' trials, other than probes and failures."""
@@ -85,7 +86,7 @@ class Auto(Strategy):
         breeder = leader.succession.breeder
         genome = breeder.adapted(self.plan.founders[0], Random(0), **PretrainedTuning.tuning_augmentation)
         rival = max(breeder.evidence.from_scratch(), key=lambda trial: trial.score, default=None)
-        stage.run(rival, genome.decode(self.problem.data.task).augmentation)
+        stage.run(rival, genome.decode(self.problem.data.task).augmentation, self._reads_volumes(leader.plan))
 
 
 def _survivors(schedules: list[Schedule]) -> list[Trial]:

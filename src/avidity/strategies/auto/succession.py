@@ -53,7 +53,11 @@ class Succession:
             origin, genome, source, generation = (self._child if lineage.trained else self._founder)(lineage, rng)
             proposal = self.proposal(lineage, origin, self.breeder.adapted(genome, rng), source, generation)
         # A founder takes only its design from an earlier lineage.
-        inherits = search.inherit and proposal.parent in (*lineage.trials, *self._race_trials(), *self._history.carried)
+        inherits = search.inherit and proposal.parent in (
+            *lineage.trials,
+            *self._short_trials(),
+            *self._history.carried,
+        )
         return proposal if inherits else replace(proposal, inheritance="none")
 
     def survivors(self, lineage: Lineage) -> list[Trial]:
@@ -94,7 +98,7 @@ class Succession:
         """Return every round's trials of this kind that have held-out predictions, without the race's."""
         return [trial for trial in self.breeder.evidence.of_own_kind() if trial.lineage is not None]
 
-    def _race_trials(self) -> list[Trial]:
+    def _short_trials(self) -> list[Trial]:
         """Return this kind's trials in this round's race, and the clones that followed it."""
         raced = [trial for trial in self.breeder.evidence.of_own_kind() if trial.role in ("race", "search")]
         return [trial for trial in raced if trial.round == self._history.round.number]
@@ -125,10 +129,10 @@ class Succession:
             parent = evidence.ranked(probes[0], probes[1:2])[0]
             genome = plan.tiled_founder if parent.architecture.input.tiles and plan.tiled_founder else genome
         carried = [t for t in self._history.carried if t.fold == lineage.fold(self._data)]
-        carried = [trial for trial in carried if trial.architecture.title == plan.title]
+        carried = [trial for trial in carried if trial.architecture.title == plan.title and plan.first_parent is None]
         if carried := [trial for trial in carried if self.breeder.is_affordable(genome_of(trial))]:
             return origin, genome_of(best := max(carried, key=lambda trial: trial.score)), best, 0
-        raced = [t for t in self._race_trials() if t.role == "race" or t.id == plan.first_parent][-1:]
+        raced = [t for t in self._short_trials() if t.role == "race" or t.id == plan.first_parent][-1:]
         own = [trial for trial in lineage.trials if not trial.failure] or raced
         return origin, genome, parent if parent in own else own[0] if own else None, 0
 

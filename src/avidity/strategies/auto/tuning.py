@@ -21,8 +21,8 @@ class Tuning:
     least_for_backbones = 20, 15, 1000
     """Pretrained backbones are tried from this image side, and from a budget of these seconds or these steps."""
 
-    budget_for_volumes = 12
-    """For volumes that budget is this many times as large, because their slices seldom look like photos."""
+    least_for_backbones_on_volumes = 11_000, 165
+    """On volumes they need a budget of these steps or seconds, because slices seldom look like photos."""
 
     # The schedule
 
@@ -80,6 +80,8 @@ class Tuning:
 
     clone_share = 0.011
     """The share of the budget that each clone gets."""
+    clones_in_budget = 40
+    """Clones are trained only if what is left of the budget would pay for this many."""
     most_clones = 8
     clones_to_confirm = 2
     """The most leading clones that train on, beside their parent."""

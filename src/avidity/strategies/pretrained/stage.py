@@ -36,11 +36,9 @@ class PretrainedStage:
         self._searches: dict[int, HeadSearch] = {}
         """The search that each frozen member came from, by the member's id."""
 
-    def run(self, rival: Trial | None, augmentation: Augmentation) -> None:
+    def run(self, rival: Trial | None, augmentation: Augmentation, are_volumes: bool) -> None:
         """`rival` is the best network from scratch so far, and `augmentation` is for fine-tuning."""
-        if rival and rival.architecture.input.is_volume:
-            # The race has shown that the bands are slices.
-            self._image = replace(self._image, is_volume=True)
+        self._image = replace(self._image, is_volume=are_volumes)
         tried = [(probe, sizes) for sizes in self._backbones if (probe := self._probe(sizes[0]))]
         if not tried:
             return
