@@ -46,7 +46,8 @@ def test_a_limit_that_nothing_can_meet_is_refused_before_any_training(data, tmp_
 def test_a_latency_limit_gives_up_views_and_members(data, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_timed", lambda record: 1e-3 * len(record.members[0].views))
     monkeypatch.setattr(rounds, "seconds_for_one_image", lambda ensemble: 1e-3 * len(ensemble.members))
-    summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms", augmentation={"upend": True})
+    flips = {"mirror": True, "upend": True}
+    summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms", augmentation=flips)
     assert summary.members == 2
     assert {len(line["views"]) for line in RunFolder(tmp_path).journal()} == {1}
 
@@ -54,6 +55,7 @@ def test_a_latency_limit_gives_up_views_and_members(data, tmp_path, monkeypatch)
 def test_a_model_that_turns_out_slower_than_planned_loses_members(data, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_timed", lambda record: 1e-4)
     monkeypatch.setattr(rounds, "seconds_for_one_image", lambda ensemble: 1e-3 * len(ensemble.members))
+    flips = {"mirror": True, "upend": True}
     summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms")
     assert (summary.members, summary.latency_ms, len(RunFolder(tmp_path).members())) == (2, 2, 2)
 
