@@ -48,7 +48,7 @@ def save_pairs(fashion_mnist: Path, file: Path) -> Path:
         first, labels = rng.integers(10, size=count), np.arange(count) % 2
         kinds = np.stack([first, (first + (1 - labels) * rng.integers(1, 10, count)) % 10], 1)
         rows = np.array([[unused[kind].pop() for kind in pair] for pair in kinds])
-        arrays |= {f"x_{part}": source.images.pixels[rows, ..., 0].transpose(0, 2, 3, 1), f"y_{part}": labels}
+        arrays |= {f"x_{part}": source.images.pixels()[rows, ..., 0].transpose(0, 2, 3, 1), f"y_{part}": labels}
     np.savez(file, **arrays)
     return file
 
@@ -72,7 +72,7 @@ def save_shuffled(fashion_mnist: Path, file: Path) -> Path:
     order, arrays = np.random.default_rng(0).permutation(28 * 28), {}
     for part, count in _PARTS:
         source = idx_parts(fashion_mnist)[part]()
-        pixels = source.images.pixels[:count].reshape(count, -1)[:, order]
+        pixels = source.images.pixels()[:count].reshape(count, -1)[:, order]
         arrays |= {f"x_{part}": pixels.reshape(count, 28, 28), f"y_{part}": np.array(source.labels[:count])}
     np.savez(file, **arrays)
     return file
@@ -83,7 +83,7 @@ def save_clips(fashion_mnist: Path, file: Path) -> Path:
     rng, arrays = np.random.default_rng(0), {}
     ways = np.array([(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1) if down or across])
     for part, count in _PARTS:
-        garments, labels = idx_parts(fashion_mnist)[part]().images.pixels[: 2 * count, ..., 0], np.arange(count) % 8
+        garments, labels = idx_parts(fashion_mnist)[part]().images.pixels()[: 2 * count, ..., 0], np.arange(count) % 8
         starts, steps = (
             rng.integers(28, size=(count, 1, 2)),
             ways[labels][:, None] * rng.uniform(0.15, 0.6, (count, 1, 1)),

@@ -81,10 +81,10 @@ class Figures:
         is_same = variant in ("random", "no-search") and not any(run["generations"] for run in default)
         return default if is_same else self.ours(task, 120, variant)
 
-    def on_arrays(self, tasks: Collection[str]) -> str:
+    def on_arrays(self, tasks: Collection[str], seconds: int = 60) -> str:
         rows, ratios = [], []
         for task in tasks:
-            ours, shaped = self.ours(task, 60, "pretrained"), self.runs(task, 30, tool="shaped")
+            ours, shaped = self.ours(task, seconds, "pretrained"), self.runs(task, 30, tool="shaped")
             released = self.runs(task, 60, tool="avidity 0.1.0", variant="pretrained")
             kinds = "; ".join(sorted({kind for run in ours for kind in run["kinds"]}))
             rows.append(

@@ -179,6 +179,15 @@ def test_scans_of_mixed_types_and_ranges_are_each_scaled_and_none_is_refused(tmp
     assert not problems and np.allclose(pixels, data.store.pixels, atol=1e-3)
 
 
+def test_an_array_of_scans_with_no_common_scale_needs_no_stated_axes(tmp_path):
+    scans = np.random.default_rng(0).uniform(0.5, 1, (12, 8, 8, 8)) * np.logspace(0, 3.5, 12).reshape(-1, 1, 1, 1)
+    run_fit(file := save_npz(tmp_path / "mri.npz", x_train=scans, y_train=LABELS), tmp_path / "run", steps=2)
+    assert np.allclose(read(file).store.pixels.std((1, 2, 3)), 1, atol=1e-3)
+    model = avidity.load(tmp_path / "run")
+    assert np.allclose(model.predict_proba(scans), model.predict_proba(scans * 1000), atol=1e-3)
+    assert not read(file, data={"axes": "HWC"}).store.format.canvas.scales_each
+
+
 def test_a_table_may_list_npy_files_and_a_pickle_among_them_is_never_opened(tmp_path):
     class Trap:
         def __reduce__(self):

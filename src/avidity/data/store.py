@@ -10,9 +10,8 @@ from numpy.typing import NDArray
 
 from avidity.data.canvas_choice import choose_canvas
 from avidity.data.decoding import STATISTICS_ELEMENTS, as_stored, read_all, spool_for
-from avidity.data.files import FileImages
 from avidity.data.images import Canvas, Images, LabelledImages, Pace, Pixels
-from avidity.data.value_checks import common_scale, differ_in_scale, each_standardised, without_no_data
+from avidity.data.value_checks import common_scale, differ_in_scale, each_standardised, may_be_scans, without_no_data
 from avidity.errors import AvidityError
 from avidity.settings import DataSettings
 from avidity.task import AxisStatistics, Geometry
@@ -107,12 +106,11 @@ def build_store(labelled: Sequence[LabelledImages], max_side: int, settings: Dat
     natural = parts[0].natural_canvas(settings.axes)
     canvas, notes = choose_canvas(labelled, natural, max_side, settings)
     read = read_all(parts, canvas, pace, {})
-    # A scan that is far brighter than the others is no fault, since scans may have no common scale.
-    may_be_scans = bool(canvas.volume) or (isinstance(parts[0], FileImages) and parts[0].are_array_files)
+    are_scans = may_be_scans(read, canvas, parts[0])
     if settings.check_values:
-        read, canvas, more_notes = without_no_data(read, canvas, parts, pace, may_leave_out=not may_be_scans)
+        read, canvas, more_notes = without_no_data(read, canvas, parts, pace, may_leave_out=not are_scans)
         notes += more_notes
-    if may_be_scans and read.extremes is not None and differ_in_scale(read.extremes, canvas):
+    if are_scans and read.extremes is not None and differ_in_scale(read.extremes, canvas):
         notes.append(f"The {canvas.noun}s' values have no common scale, so each {canvas.noun} is scaled on its own.")
         read, canvas = each_standardised(read, canvas, parts, pace)
     pixels = read.pixels

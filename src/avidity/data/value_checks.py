@@ -7,13 +7,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 from avidity.data.decoding import STATISTICS_ELEMENTS, Reading, exact_extremes, read_all, spool_for
+from avidity.data.files import FileImages
 from avidity.data.images import Canvas, Images, Pace, Pixels, as_tensor
 from avidity.data.layouts import VOLUME_SPREAD
 from avidity.data.no_data import Extremes, Findings, find_no_data
-from avidity.data.scale import Scale, Values
+from avidity.data.scale import Scale, Values, are_steady
 from avidity.errors import AvidityError, some
 from avidity.task.volumes import standardised
 
+_MOST_COLOURS = 4
 _WIDEST_SPREAD = 100
 """Signals and images have no common scale if the highest peak is this many times that of the lowest tenth.
 
@@ -35,6 +37,15 @@ def without_no_data(
     names = np.array([part.name(row) for part in parts for row in range(len(part))])[read.rows]
     canvas, left_out = _with_no_data_limits(canvas, findings), _outliers(findings, found, read.rows, names)
     return read_all(parts, canvas, pace, left_out), canvas, _notes_on_no_data(findings, names)
+
+
+def may_be_scans(read: Reading, canvas: Canvas, images: Images) -> bool:
+    """Return whether the inputs may have no common scale, so that one far brighter than the others is no fault."""
+    if canvas.volume or (isinstance(images, FileImages) and images.are_array_files):
+        return True
+    # Bands that the user has not called bands may be slices.
+    peaks = _peaks(read.extremes) if read.extremes is not None and canvas.bands > _MOST_COLOURS else np.empty(0)
+    return not canvas.are_bands_stated and len(peaks) > 0 and not are_steady(peaks)
 
 
 def differ_in_scale(found: Extremes, canvas: Canvas) -> bool:
