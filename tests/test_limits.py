@@ -55,7 +55,6 @@ def test_a_latency_limit_gives_up_views_and_members(data, tmp_path, monkeypatch)
 def test_a_model_that_turns_out_slower_than_planned_loses_members(data, tmp_path, monkeypatch):
     monkeypatch.setattr(limits, "_timed", lambda record: 1e-4)
     monkeypatch.setattr(rounds, "seconds_for_one_image", lambda ensemble: 1e-3 * len(ensemble.members))
-    flips = {"mirror": True, "upend": True}
     summary = run_fit(data, tmp_path, steps=90, search={"share": 0.7}, max_latency="2.5ms")
     assert (summary.members, summary.latency_ms, len(RunFolder(tmp_path).members())) == (2, 2, 2)
 
