@@ -9,13 +9,12 @@ from numpy.typing import NDArray
 from avidity.data.decoding import STATISTICS_ELEMENTS, Reading, exact_extremes, read_all, spool_for
 from avidity.data.files import FileImages
 from avidity.data.images import Canvas, Images, Pace, Pixels, as_tensor
-from avidity.data.layouts import VOLUME_SPREAD
+from avidity.data.layouts import USUAL_BANDS, VOLUME_SPREAD
 from avidity.data.no_data import Extremes, Findings, find_no_data
 from avidity.data.scale import Scale, Values, are_steady
 from avidity.errors import AvidityError, some
 from avidity.task.volumes import standardised
 
-_MOST_COLOURS = 4
 _WIDEST_SPREAD = 100
 """Signals and images have no common scale if the highest peak is this many times that of the lowest tenth.
 
@@ -44,7 +43,7 @@ def may_be_scans(read: Reading, canvas: Canvas, images: Images) -> bool:
     if canvas.volume or (isinstance(images, FileImages) and images.are_array_files):
         return True
     # Bands that the user has not called bands may be slices.
-    peaks = _peaks(read.extremes) if read.extremes is not None and canvas.bands > _MOST_COLOURS else np.empty(0)
+    peaks = _peaks(read.extremes) if read.extremes is not None and canvas.bands > USUAL_BANDS else np.empty(0)
     return not canvas.are_bands_stated and len(peaks) > 0 and not are_steady(peaks)
 
 

@@ -58,7 +58,7 @@ def first_heat(problem: Problem, entrants: int) -> tuple[float, float]:
     total = budget.for_one_worker(workers)
     heats = math.ceil(entrants / workers) + Tuning.second_heat * math.ceil(second_heat_entrants(entrants) / workers)
     share = min(Tuning.heat_share, Tuning.race_share / heats)
-    share /= max(total / budget.price(*Tuning.ample_for_race), 1) ** 0.5
+    share /= _damping(total, budget.price(*Tuning.ample_for_race))
     is_too_short = share * total < budget.price(*Tuning.least_for_heat)
     if entrants < 2 or is_too_short or len(problem.data.split(0).training) < Tuning.fewest_for_race:
         return 0.0, 1.0
@@ -96,9 +96,14 @@ def entrant_for(
     )
 
 
+def _damping(total: float, ample: float) -> float:
+    """Return the divisor by which a share of the budget grows only with its square root, once the budget is ample."""
+    return max(total / ample, 1) ** 0.5
+
+
 def _clone_amount(problem: Problem, genome: EvolvableGenome) -> float:
     """Return what each clone spends, or 0 if that would be too little to tell clones apart."""
     budget = problem.budget
     total = budget.for_one_worker(problem.costs.workers)
-    amount = Tuning.clone_share * total / max(total / budget.price(*Tuning.ample_for_clones), 1) ** 0.5
+    amount = Tuning.clone_share * total / _damping(total, budget.price(*Tuning.ample_for_clones))
     return amount if genome.LARGE_GENES and amount >= budget.price(*Tuning.least_for_clone) else 0.0
