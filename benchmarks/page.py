@@ -99,6 +99,20 @@ class Figures:
         header = ["Task", "avidity %", "Shaped network %", "avidity 0.1.0 %", "Expected %", "Members"]
         return markdown(header, *rows) + fewer_errors(ratios, len(tasks), "the better rival of each task")
 
+    def against_chain(self, *tasks: str) -> str:
+        pairs = {task: (self.ours(task, 120), self.ours(task, 120, "chain")) for task in tasks}
+        rows = [[task, *map(accuracy, pair), gain(*pair)] for task, pair in pairs.items()]
+        ratios = [error(ours) / error(chain) for ours, chain in pairs.values() if ours and chain]
+        table = markdown(["Task", "Default %", "Image network alone %", "Gain, 95% interval"], *rows)
+        return table + fewer_errors(ratios, len(tasks), "the image network alone")
+
+    def without_mutations(self, *tasks: str) -> str:
+        rows = []
+        for task in tasks:
+            ours, *others = (self.ours(task, 300, variant) for variant in ("scratch", "no-search", "random"))
+            rows.append([task, accuracy(ours), *(cell for own in others for cell in (accuracy(own), gain(ours, own)))])
+        return markdown(["Task", "Default %", "Race alone %", "Gain", "Random sampling %", "Gain"], *rows)
+
     def against_released(self, *wanted: tuple[str, int]) -> str:
         pairs = {key[0]: (self.ours(*key), self.runs(*key, tool="avidity 0.1.0", variant="scratch")) for key in wanted}
         rows = [[task, *map(accuracy, pair), gain(*pair)] for task, pair in pairs.items()]

@@ -21,6 +21,7 @@ from avidity.resume import resume
 from avidity.runs.folder import FOLDS, REPORT, SUMMARY, RunFolder
 from avidity.runs.summary import Summary
 from avidity.starts import starts_from_run
+from avidity.strategies.auto import race
 from avidity.strategies.auto.tuning import Tuning
 from avidity.task import Shape
 from avidity.training.optimiser import Optimiser
@@ -156,6 +157,19 @@ def test_each_further_kind_learns_and_exports(inputs, family, tmp_path, device):
     model = ImageClassifier(steps=40, pretrained=False, device=device, out=tmp_path / "run", settings=settings)
     assert model.fit(inputs, labels).score(inputs, labels) > 0.7
     assert export(load_ensemble(RunFolder.open(tmp_path / "run")), tmp_path / "model.onnx") < 1e-3
+
+
+def test_a_kind_that_tied_in_the_race_stops_if_its_first_network_is_clearly_worse(data, tmp_path, monkeypatch):
+    monkeypatch.setattr(race, "_is_clearly_worse", lambda *_: False)
+    monkeypatch.setattr(Tuning, "heat_share", 0.02)
+    monkeypatch.setattr(Tuning, "cycle_steps", 40)
+    monkeypatch.setattr(Tuning, "cycle_epochs", (1, 0))
+    summary = run_fit(data, tmp_path / "run", **SETTINGS, search={"families": ["chain", "dense"], "share": 0})
+    trained = [trial for trial in read_journal(RunFolder.open(tmp_path / "run")) if trial.lineage is not None]
+    loser, winner = sorted(trained[:2], key=lambda trial: trial.score)
+    assert loser.architecture.title != winner.architecture.title
+    assert {trial.architecture.title for trial in trained[2:]} == {winner.architecture.title}
+    assert 0.95 * SETTINGS["steps"] < summary.steps <= SETTINGS["steps"]
 
 
 def test_leaders_that_have_learned_nothing_get_a_third_heat(tmp_path):

@@ -18,6 +18,7 @@ from avidity.strategies.auto.plan import Plan
 from avidity.strategies.auto.succession import Succession
 from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.base import Problem
+from avidity.task import Numbers
 
 
 class Schedule:
@@ -34,9 +35,28 @@ class Schedule:
     def propose(self, running: Sequence[Proposal]) -> Proposal | None:
         return self._announced(self._next(running))
 
+    def propose_first(self, running: Sequence[Proposal]) -> Proposal | None:
+        """Propose trials only until the first lineage has a score."""
+        return self.propose(running) if self.first_losses() is None else None
+
+    def first_losses(self) -> Numbers | None:
+        """Return the first network's loss on each image of the first fold, once it has trained."""
+        scored = Lineage.of(self.history, self.plan.title, 0).scored
+        return self.succession.breeder.evidence.losses(scored[0].id) if scored else None
+
+    def spent(self) -> float:
+        """Return how much of the budget its lineages have taken."""
+        budget = self.problem.budget
+        amounts = (budget.price(trial.steps, trial.seconds) for trial in self._trials() if trial.role != "probe")
+        return sum(amounts) / budget.speed_up(self.problem.costs.workers)
+
+    def _trials(self) -> list[Trial]:
+        in_lineages = (trial for trial in self.history.this_round if trial.lineage is not None)
+        return [trial for trial in in_lineages if trial.architecture.title == self.plan.title]
+
     def _next(self, running: Sequence[Proposal]) -> Proposal | None:
         plan, trials, lineages = self.plan, self.history.this_round, lineages_of(self.history, self.plan.title)
-        own = [trial for trial in trials if trial.lineage is not None and trial.architecture.title == plan.title]
+        own = self._trials()
         if sum(bool(trial.failure) for trial in own[-Tuning.failures_to_give_up :]) == Tuning.failures_to_give_up:
             return None
         busy, left = {proposal.lineage for proposal in running}, self._left(running)

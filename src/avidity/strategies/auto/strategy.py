@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from random import Random
 
-from avidity.engine import Engine, SearchState, Trial
+from avidity.engine import Engine, Trial
 from avidity.ensemble.delivery import without_failures
 from avidity.models.design import EvolvableGenome
 from avidity.models.trunk.genome import TrunkGenome
@@ -12,9 +12,9 @@ from avidity.strategies.auto.evolution import Evolution
 from avidity.strategies.auto.plan import Plan, make_plan
 from avidity.strategies.auto.race import Race
 from avidity.strategies.auto.schedule import Schedule
+from avidity.strategies.auto.sharing import SharedBudget
 from avidity.strategies.auto.tuning import Tuning
 from avidity.strategies.base import SearchResult, Strategy
-from avidity.strategies.clonal import mean_score
 from avidity.strategies.pretrained.stage import PretrainedStage
 from avidity.strategies.pretrained.tuning import PretrainedTuning
 
@@ -43,16 +43,14 @@ class Auto(Strategy):
             # The plans did not count on the clones' share.
             left = (whole * share / (plan.cycle * plan.cycles) for plan, share in zip(plans, shares, strict=True))
             plans = tuple(map(race.scaled, plans, left))
-        schedules = [Schedule(problem, plan, history, self.settings) for plan in plans]
-        for index, schedule in enumerate(schedules):
-            schedule.reserve = whole * sum(shares[index + 1 :])
-            for trial in engine.run_on_demand(schedule.propose):
-                if trial.is_from_search and (best := _survivors(schedules)):
-                    problem.observer.scores(trial.generation, best[0].score, mean_score(best))
-                    state = SearchState(trial.generation + 1, tuple(survivor.id for survivor in best))
-                    engine.save_search(state, (living.id for living in history.this_round))
+        schedules = (Schedule(problem, plan, history, self.settings) for plan in plans)
+        shared = SharedBudget(problem, engine, {s: whole * share for s, share in zip(schedules, shares, strict=True)})
+        if self.plan.entrant and len(plans) > 1:
+            shared.train_unless_beaten()
+        else:
+            shared.train_all()
         if any(plan.searches for plan in plans):
-            return SearchResult(self._finalists(plans[0]), _survivors(schedules), "budget")
+            return SearchResult(self._finalists(plans[0]), shared.survivors(), "budget")
         return SearchResult(self._finalists(plans[0]))
 
     def _may_backbones_pay(self, engine: Engine, winners: Sequence[Plan]) -> bool:
@@ -87,7 +85,3 @@ class Auto(Strategy):
         genome = breeder.adapted(self.plan.founders[0], Random(0), **PretrainedTuning.tuning_augmentation)
         rival = max(breeder.evidence.from_scratch(), key=lambda trial: trial.score, default=None)
         stage.run(rival, genome.decode(self.problem.data.task).augmentation, self._reads_volumes(leader.plan))
-
-
-def _survivors(schedules: list[Schedule]) -> list[Trial]:
-    return [trial for schedule in schedules for trial in schedule.survivors()]
