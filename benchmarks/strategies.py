@@ -18,10 +18,10 @@ COLUMNS = {
 }
 
 
-def config_text(strategy: str, space: str) -> str:
+def config_text(strategy: str, space: str, settings: list[str]) -> str:
     if strategy == "random-cells":
-        return 'strategy = "si-enas"\nsearch.share = 0\n'
-    return f'strategy = "{strategy}"\nimmunes.space = "{space}"\n'
+        return "\n".join(['strategy = "si-enas"', "search.share = 0", *settings])
+    return "\n".join([f'strategy = "{strategy}"', f'immunes.space = "{space}"', *settings])
 
 
 def main() -> None:
@@ -30,6 +30,7 @@ def main() -> None:
     parser.add_argument("--seconds", type=int, default=180)
     parser.add_argument("--strategies", nargs="+", default=["immunes", "random", "ga"], help="or random-cells")
     parser.add_argument("--space", choices=["simple", "block"], default="simple")
+    parser.add_argument("--set", nargs="+", default=[], metavar="LINE", help="such as immunes.partial.flip=true")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1, 2])
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--results", type=Path, default=RESULTS)
@@ -43,6 +44,7 @@ def main() -> None:
         "task": args.data.stem,
         "seconds": args.seconds,
         "space": args.space,
+        "settings": args.set,
     }
     runs = {strategy: [] for strategy in args.strategies}
     for seed in args.seeds:
@@ -51,7 +53,7 @@ def main() -> None:
             if not store.find(key):
                 with tempfile.TemporaryDirectory() as scratch:
                     config, run = Path(scratch, "config.toml"), Path(args.keep or scratch, f"{strategy}-{seed}")
-                    config.write_text(config_text(strategy, args.space))
+                    config.write_text(config_text(strategy, args.space, args.set))
                     result = run_avidity(args.data, run, args.seconds, seed, args.device, "--config", config)
                 store.add(key | {"commit": commit} | result)
             runs[strategy].append(store.find(key))

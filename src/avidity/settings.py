@@ -154,6 +154,7 @@ class ImmunesSettings(_Section):
     extra_operations: tuple[str, ...] = ()
     stem_width: int | None = Field(None, ge=2)
     resolution: int | None = Field(None, ge=2)
+    stem_stride: Literal[1, 2] | None = None
     recipe: Literal["fast", "paper"] = "fast"
     population: int = Field(12, ge=1)
     initial_layers: int = Field(3, ge=1)
@@ -171,7 +172,12 @@ class ImmunesSettings(_Section):
     hold_out: bool = True
     distinct_survivors: bool = True
     novel_offspring: bool = True
+    inherit: bool = False
     partial_inheritance: bool = True
+    steps_by_cost: bool = True
+    smooth_affinity: bool = True
+    widen: bool = True
+    plain_draws: bool = True
     partial: PartialTrainingSettings = PartialTrainingSettings()
     final: FinalTrainingSettings = FinalTrainingSettings()
 

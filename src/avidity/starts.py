@@ -61,7 +61,7 @@ def starts_from_run(path: Path, stage: int | None = None) -> Starts:
 def without_sizes(settings: dict[str, Any]) -> dict[str, Any]:
     """Return the settings without widths and resolutions, since a run's genomes hold those that it used."""
     return settings | {
-        "immunes": settings["immunes"] | dict.fromkeys(("stem_width", "resolution")),
+        "immunes": settings["immunes"] | dict.fromkeys(("stem_width", "resolution", "stem_stride")),
         "si_enas": settings["si_enas"] | dict.fromkeys(("width", "resolution", "stem_stride")),
     }
 

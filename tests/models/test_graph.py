@@ -3,7 +3,7 @@ from random import Random
 
 import pytest
 import torch
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pydantic import TypeAdapter
 from torch.utils.flop_counter import FlopCounterMode
@@ -30,7 +30,7 @@ tasks = st.builds(
 
 def lineage(space, seed, growths):
     rng = Random(seed)
-    genomes = [add_nodes(GraphGenome(OPERATIONS[space], 6, 32), 3, rng)]
+    genomes = [add_nodes(GraphGenome(OPERATIONS[space], 6, 32, stem_stride=1 + seed % 2), 3, rng)]
     for grows in growths:
         genomes.append(add_nodes(genomes[-1], 1, rng) if grows else mutate_graph(genomes[-1], 0.3, rng))
     return genomes
@@ -59,17 +59,35 @@ def test_any_genome_builds_inherits_trains_and_survives_json(genomes, task, opti
     parent, graph = (decode_graph(genome, task) for genome in genomes[-2:])
     network = build_network(graph)
     assert 0 < inherit(network, build_network(parent).state_dict()) <= 1
-    stem = network.stem.weight.clone()
+    stem = next(network.stem.parameters()).clone()
     network, images = stepped(network, optimiser)
     with FlopCounterMode(display=False) as counter, torch.no_grad():
         logits = network(images[:1])
     assert logits.shape == (1, task.target.outputs)
     assert logits.isfinite().all()
-    assert not torch.equal(stem, network.stem.weight)
+    assert not torch.equal(stem, next(network.stem.parameters()))
     assert cost_of(graph).multiply_adds == counter.get_total_flops() // 2
     assert cost_of(graph).parameters == sum(parameter.numel() for parameter in network.parameters())
     for kind, value in ((AnyGenome, genomes[-1]), (AnyArchitecture, graph)):
         assert TypeAdapter(kind).validate_json(TypeAdapter(kind).dump_json(value)) == value
+
+
+@given(lineages, tasks)
+def test_a_graph_computes_the_same_without_its_identities(genomes, task):
+    graph = decode_graph(genomes[-1], task)
+    assume(graph.without_identities().nodes)
+    whole, short = (build_network(own).eval() for own in (graph, graph.without_identities()))
+    short.load_state_dict(dict(zip(short.state_dict(), whole.state_dict().values(), strict=True)))
+    images = torch.randn(2, graph.input.channels, graph.input.height, graph.input.width)
+    assert torch.equal(whole(images), short(images))
+
+
+@given(st.integers(0, 9999), tasks)
+def test_plain_nodes_have_no_skip_and_normalise_their_convolutions(seed, task):
+    genome = add_nodes(GraphGenome(OPERATIONS["simple"], 6, 32), 8, Random(seed), plain=True)
+    for node in decode_graph(genome, task).nodes:
+        options = dict(node.hyper_parameters)
+        assert node.skip_from is None and options.get("batch_norm", True) and options.get("relu", True)
 
 
 @given(lineages, tasks)
@@ -80,7 +98,7 @@ def test_unchanged_layers_inherit_bit_for_bit_and_changed_ones_nothing(genomes, 
     )
     fresh = {name: tensor.clone() for name, tensor in child.state_dict().items()}
     inherit(child, unchanged_weights(parent.architecture, child.architecture, parent.state_dict()))
-    assert torch.equal(child.stem.weight, parent.stem.weight)
+    assert all(map(torch.equal, child.stem.parameters(), parent.stem.parameters()))
     pairs = zip(
         parent.architecture.nodes, child.architecture.nodes, parent.nodes.values(), child.nodes.items(), strict=False
     )

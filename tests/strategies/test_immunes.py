@@ -6,12 +6,16 @@ import pytest
 from made import fit_with_notes, read, save_npz, stripes
 
 from avidity.engine.history import read_journal
+from avidity.ensemble.model import load_ensemble
 from avidity.errors import AvidityError
+from avidity.export import export
 from avidity.inference import evaluate
 from avidity.runs.folder import FOLDS, MODEL, held_out_file
+from avidity.runs.migrations import upgraded_record
 from avidity.settings import resolve_settings
 from avidity.starts import starts_from_file, starts_from_run
 from avidity.strategies.immunes.scaling import partial_split
+from avidity.strategies.sizing import SizingRules
 from avidity.strategies.splits import final_split
 from avidity.task import Geometry
 
@@ -28,6 +32,7 @@ def test_the_presets_hold_table_three():
         p, f = s.partial, s.final
         assert (s.recipe, s.stop_on_plateau, s.hold_out, s.stem_width) == ("paper", True, False, None)
         assert not (s.distinct_survivors or s.novel_offspring or s.partial_inheritance)
+        assert s.inherit and not (s.steps_by_cost or s.smooth_affinity or s.widen or s.plain_draws)
         return [
             (s.space, s.population, s.initial_layers, s.clones, s.augmented_clones, s.insertions, s.rho),
             (s.patience, s.threshold, p.training_share, p.validation_share, p.batch_size, p.flip, p.cutout > 0),
@@ -63,7 +68,7 @@ def test_partial_training_uses_two_disjoint_stratified_fifths(data, hold_out):
     ("strategy", "space"), [("immunes", "simple"), ("immunes", "block"), ("random", "simple"), ("ga", "simple")]
 )
 def test_a_scaled_search_delivers_a_vote_weighted_by_affinity(data, tmp_path, device, strategy, space):
-    immunes = {"space": space, "stem_width": 8, "final": {"members": 2}}
+    immunes = {"space": space, "stem_width": 8, "initial_layers": 5, "final": {"members": 2}}
     summary, run, notes = fit_with_notes(data, tmp_path, strategy=strategy, steps=300, immunes=immunes, device=device)
     journal, members = run.journal(), run.read_record(MODEL, dict)["members"]
     assert (summary.steps, summary.search_stopped_by, summary.members) == (300, "budget", 2)
@@ -77,6 +82,31 @@ def test_a_scaled_search_delivers_a_vote_weighted_by_affinity(data, tmp_path, de
     assert [finalist["inherited"] for finalist in finalists] == [1, 1]
     steering_rows = run.read_tensors(held_out_file(0))["rows"]
     assert (run.read_tensors(FOLDS)["folds"][steering_rows] != 0).all()
+
+
+def test_a_scaled_search_trains_narrow_networks_from_scratch_and_delivers_them_wider(tmp_path, monkeypatch):
+    x, y = stripes(90, size=(24, 24), bands=1)
+    data = save_npz(tmp_path / "data.npz", x_train=x, y_train=y)
+    monkeypatch.setattr(SizingRules, "images_per_work", 0.0002)
+    immunes = {"stem_width": 32, "partial": {"flip": True}}
+    _, run, _ = fit_with_notes(data, tmp_path / "run", strategy="immunes", steps=100, immunes=immunes)
+    searched, members = ([t for t in read_journal(run) if t.role == role] for role in ("search", "member"))
+    assert {(t.architecture.stem_width, t.architecture.stem_stride, t.inherited) for t in searched} == {(16, 2, 0)}
+    assert len({trial.architecture.without_identities() for trial in searched}) == len(searched)
+    assert max(member.architecture.stem_width for member in members) > 16
+    for member in members:
+        assert member.architecture.nodes == searched[member.parent].architecture.nodes
+        assert member.views == ("plain", "mirrored")
+    assert export(load_ensemble(run), tmp_path / "model.onnx") < 1e-3
+
+
+def test_a_run_from_before_a_setting_existed_keeps_searching_as_it_did():
+    settings = {"strategy": "ga", "immunes": {"rho": 2}}
+    manifest = {"format": 2, "settings": settings, "plan": {"template": {}, "settings": {"rho": 2}}}
+    upgraded = upgraded_record("run.json", manifest)
+    for saved in (upgraded["settings"]["immunes"], upgraded["plan"]["settings"]):
+        own = resolve_settings(strategy="ga", immunes=saved).immunes
+        assert (own.rho, own.inherit, own.widen, own.plain_draws) == (2, True, False, False)
 
 
 def test_a_preset_without_a_budget_runs_to_the_papers_stopping_rule(data, tmp_path, device):

@@ -13,8 +13,11 @@ FORMAT = 2
 
 _RENAMED_IN_PLAN = {"turn": "cycle", "turns": "cycles", "lineage_turns": "lineage_cycles"}
 _NEW_IN_SUMMARY = dict.fromkeys(("expected_balanced_accuracy", "held_out_accuracy", "held_out_groups", "latency_ms"))
+_NEW_IN_IMMUNES = {"inherit": True} | dict.fromkeys(("steps_by_cost", "smooth_affinity", "widen", "plain_draws"), False)
+"""The settings that ImmuNES has gained, each with the value by which an earlier run searched."""
 _NEW_IN_DESIGNS = re.compile(
-    r", (volume_bands=1\b|panels=\(1, 1\)|parts='bands'|(standardises|compares|reads_slices)=False)"
+    r", (volume_bands=1\b|panels=\(1, 1\)|parts='bands'|(standardises|compares|reads_slices)=False"
+    r"|stem_stride=1(?=, kind='graph'))"
 )
 """The fields that architectures have gained, each with the value that an earlier architecture has."""
 
@@ -25,8 +28,22 @@ def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
         return _NEW_IN_SUMMARY | {"at_chance": False, "skipped_images": 0, "race": [], "input_kind": "image"} | record
     if name == "data.json":
         return {"classes": [], "copies": 0} | record
-    if name != "run.json" or record.get("format") != 1:
+    if name != "run.json":
         return record
+    return _with_immunes_settings(_manifest_in_format_2(record) if record.get("format") == 1 else record)
+
+
+def _with_immunes_settings(manifest: dict[str, Any]) -> dict[str, Any]:
+    settings, plan = manifest.get("settings", {}), manifest.get("plan")
+    if settings.get("strategy") not in ("immunes", "random", "ga"):
+        return manifest
+    manifest = manifest | {"settings": settings | {"immunes": _NEW_IN_IMMUNES | settings["immunes"]}}
+    if plan and "template" in plan:
+        return manifest | {"plan": plan | {"settings": _NEW_IN_IMMUNES | plan["settings"]}}
+    return manifest
+
+
+def _manifest_in_format_2(record: dict[str, Any]) -> dict[str, Any]:
     # The run's networks were trained on stretched, unscreened images, and its folds were cut without these groups.
     data = record["settings"]["data"] | {"resize": "stretch", "check_values": False, "auto_group": False}
     settings = {"si_enas": {}, "metric": "accuracy", "pretrained": True, "backbones": []} | record["settings"]

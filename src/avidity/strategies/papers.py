@@ -10,11 +10,12 @@ from pydantic import BaseModel, BeforeValidator
 from avidity.budget import Allowance, Budget
 from avidity.engine import Engine, Proposal, Trial
 from avidity.ensemble.delivery import seconds_to_close, without_failures
+from avidity.ensemble.limits import Limits
 from avidity.models import Architecture, cost_of
 from avidity.progress import Observer
 from avidity.strategies.base import Problem
 from avidity.strategies.sizing import batch_size_for
-from avidity.task import Augmentation, Geometry, Symmetry
+from avidity.task import VIEWS, Augmentation, Geometry, Symmetry
 from avidity.training.loop import steps_per_epoch
 
 Changes = dict[str, tuple[Any, Any]]
@@ -29,6 +30,13 @@ def pad_and_crop(pixels: int, image: Geometry, symmetry: Symmetry, cutout: float
     """Return the papers' augmentation. The padding is in pixels at their image sizes, and in proportion at others."""
     side = min(max(min(image.height, image.width), _PAPER_SIDES[0]), _PAPER_SIDES[1])
     return Augmentation(symmetry, pixels / side, cutout=cutout, padding="zeros")
+
+
+def with_mirrored_view(member: Proposal, limits: Limits) -> Proposal:
+    """With the fast recipe, a member that trains on mirrored images averages its predictions over both views."""
+    views = VIEWS[member.recipe.augmentation.symmetry]
+    is_wanted = member.recipe.optimiser == "muon" and limits.allow(member.architecture, views)
+    return replace(member, views=views) if is_wanted else member
 
 
 def typical(architectures: Iterable[Architecture]) -> Architecture:

@@ -4,7 +4,7 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import takewhile
-from typing import Any, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
 from avidity.models import Architecture, Cost, cost_of
 from avidity.strategies.base import Problem
@@ -29,6 +29,8 @@ class SizingRules:
     """A batch is not enlarged for Muon's sake beyond one in this many of the images."""
     muon_rate = 0.15, 0.05, 0.16
     """Muon's learning rate for 1,000 images, and its bounds. It falls with the fourth root of their number."""
+    optimiser: ClassVar[dict[str, Any]] = {"muon_momentum": 0.7, "adam_rate": 0.02, "calm_below": 0.1}
+    """Fields of Recipe that differ from its defaults."""
     shift_below_repetition = ((0.8, 0.0), (4, 0.04), (20, 0.08), (math.inf, 0.125))
     """Pairs of a value of `repetition`, and the largest shift to use below it."""
     strong_augmentation = 8, 15.0, 0.2

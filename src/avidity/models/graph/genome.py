@@ -71,10 +71,24 @@ class Graph(Architecture):
     stem_width: int
     nodes: tuple[Node, ...]
     classes: int
+    stem_stride: Literal[1, 2] = 1
+    """With 2, the stem is a 3x3 convolution with normalisation and a ReLU."""
     kind: Literal["graph"] = "graph"
 
     def describe(self) -> list[str]:
         return list(map(str, self.nodes))
+
+    def without_identities(self) -> "Graph":
+        """Return a graph that computes the same, without the nodes that only pass their input on."""
+        kept: list[Node] = []
+        new_places = [0]
+        for node in self.nodes:
+            if node.skip_from is not None:
+                kept.append(replace(node, skip_from=new_places[node.skip_from]))
+            elif node.operation != "identity":
+                kept.append(node)
+            new_places.append(len(kept))
+        return replace(self, nodes=tuple(kept))
 
 
 @dataclass(frozen=True)
@@ -96,6 +110,7 @@ class GraphGenome(Genome):
     stem_width: int
     resolution: int
     nodes: tuple[NodeGenes, ...] = ()
+    stem_stride: Literal[1, 2] = 1
     kind: Literal["graph"] = "graph"
 
     def is_valid(self) -> bool:
@@ -119,15 +134,30 @@ def decode_graph(genome: GraphGenome, task: Task) -> Graph:
         operation = choose(genes.operation, genome.operations)
         merge = None if source is None else choose(genes.merge, _MERGES)
         nodes.append(Node(operation, tuple(_hyper_parameters(genes, operation).items()), source, merge))
-    return Graph(task.image.shrunk_to(genome.resolution), genome.stem_width, tuple(nodes), task.target.outputs)
+    image = task.image.shrunk_to(genome.resolution)
+    stride = genome.stem_stride if image.shape.can_stride else 1
+    return Graph(image, genome.stem_width, tuple(nodes), task.target.outputs, stride)
 
 
-def add_nodes(genome: GraphGenome, count: int, rng: Random) -> GraphGenome:
-    """Appends random nodes just before the head (section III-C)."""
+def add_nodes(genome: GraphGenome, count: int, rng: Random, *, plain: bool = False) -> GraphGenome:
+    """Append random nodes just before the head (section III-C).
+
+    A `plain` node has no skip connection and, if it is a convolution, has normalisation and a ReLU.
+    """
     most = max(len(choices_of(operation)) for operation in genome.operations)
     draw = rng.random
     nodes = (NodeGenes(draw(), draw(), draw(), draw(), tuple(draw() for _ in range(most))) for _ in range(count))
-    return replace(genome, nodes=(*genome.nodes, *nodes))
+    added = (_made_plain(node, genome.operations) if plain else node for node in nodes)
+    return replace(genome, nodes=(*genome.nodes, *added))
+
+
+def _made_plain(node: NodeGenes, operations: tuple[str, ...]) -> NodeGenes:
+    # The lower half of a gene's range stands for no skip connection, and for an option's first choice.
+    node = replace(node, has_skip=node.has_skip / 2)
+    if choices_of(choose(node.operation, operations)) is not _CONVOLUTION:
+        return node
+    kernel, norm, relu, *unused = node.hyper_parameters
+    return replace(node, hyper_parameters=(kernel, norm / 2, relu / 2, *unused))
 
 
 def mutate_graph(genome: GraphGenome, rate: float, rng: Random) -> GraphGenome:

@@ -12,7 +12,7 @@ from torch.utils.flop_counter import FlopCounterMode
 from avidity.errors import AvidityError
 from avidity.models.base import Cost
 from avidity.models.graph.genome import Graph, Node, choices_of
-from avidity.models.graph.operations import BUILDERS, BUILT_IN
+from avidity.models.graph.operations import BUILDERS, BUILT_IN, stem
 from avidity.models.layout import safe_pooling
 from avidity.models.network import Network
 from avidity.task import Shape
@@ -36,7 +36,7 @@ class GraphNetwork(Network):
         super().__init__(architecture)
         measured = _node_shapes(architecture)
         last = measured[-1].output
-        self.stem = nn.Conv2d(architecture.input.channels, architecture.stem_width, 1)
+        self.stem = stem(architecture.input.channels, architecture.stem_width, architecture.stem_stride)
         self.nodes = nn.ModuleDict()
         for index, (node, shapes) in enumerate(zip(architecture.nodes, measured, strict=True)):
             self.nodes[_name(index, node)] = _operation(node, shapes.input)
@@ -64,11 +64,13 @@ class GraphNetwork(Network):
 
 def graph_cost(graph: Graph) -> Cost:
     measured = _node_shapes(graph)
-    stem, features = replace(graph.input.shape, channels=graph.stem_width), 2 * measured[-1].output.channels
+    first, features = _stem_shape(graph), 2 * measured[-1].output.channels
+    # A pointwise stem has a bias, and a strided one has a normalisation's scale and shift.
+    filter_size, offsets = (graph.input.channels, 1) if graph.stem_stride == 1 else (9 * graph.input.channels, 2)
     ends = Cost(
-        parameters=(graph.input.channels + 1) * stem.channels + 2 * features + (features + 1) * graph.classes,
-        multiply_adds=graph.input.channels * stem.elements + features * graph.classes,
-        activations=stem.elements + measured[-1].output.elements,
+        parameters=(filter_size + offsets) * first.channels + 2 * features + (features + 1) * graph.classes,
+        multiply_adds=filter_size * first.elements + features * graph.classes,
+        activations=first.elements + measured[-1].output.elements,
     )
     return sum((shapes_of_node.cost for shapes_of_node in measured), ends)
 
@@ -107,8 +109,12 @@ def _merge(maps: Tensor, skipped: Tensor, node: Node) -> Tensor:
     return wide + (F.pad(narrow, (0, 0, 0, 0, 0, missing)) if missing else narrow)
 
 
+def _stem_shape(graph: Graph) -> Shape:
+    return replace(graph.input.shape, channels=graph.stem_width).reduced(graph.stem_stride)
+
+
 def _node_shapes(graph: Graph) -> list[_NodeShapes]:
-    shapes, measured = [replace(graph.input.shape, channels=graph.stem_width)], []
+    shapes, measured = [_stem_shape(graph)], []
     for node in graph.nodes:
         shape = shapes[-1]
         if node.skip_from is not None:

@@ -29,6 +29,11 @@ class Parallel(nn.ModuleList):
         return torch.cat([branch(maps) for branch in self], 1)
 
 
+def stem(bands: int, width: int, stride: int) -> nn.Module:
+    """Return the paper's pointwise stem, or one that halves the size and so makes every layer a quarter as costly."""
+    return nn.Conv2d(bands, width, 1) if stride == 1 else _unit(bands, width, 3, stride)
+
+
 def conv(shape: Shape, kernel: int, batch_norm: bool, relu: bool) -> nn.Module:
     return _unit(shape.channels, shape.channels, kernel, norm=batch_norm, relu=relu)
 

@@ -28,6 +28,7 @@ from avidity.strategies.base import Problem
 from avidity.strategies.pretrained.evaluator.backbones import BUILT_IN_BACKBONES, BackboneSizes, sizes_of
 from avidity.strategies.sizing import (
     SizeOption,
+    SizingRules,
     batch_size_for,
     images_needed,
     largest_worthwhile,
@@ -85,7 +86,7 @@ class Plan:
 
     def recipe(self, design: Design) -> Recipe:
         rate = self.learning_rates[design.architecture.rotation_labels > 1]
-        return Recipe(self.batch_size, design.augmentation, design.label_smoothing, rate, **Tuning.optimiser)
+        return Recipe(self.batch_size, design.augmentation, design.label_smoothing, rate, **SizingRules.optimiser)
 
 
 def make_plan(problem: Problem, settings: Settings, given: Sequence[Genome]) -> Plan:

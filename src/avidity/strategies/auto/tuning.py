@@ -116,8 +116,6 @@ class Tuning:
 
     # The recipe
 
-    optimiser: ClassVar[dict[str, Any]] = {"muon_momentum": 0.7, "adam_rate": 0.02, "calm_below": 0.1}
-    """Fields of Recipe that differ from its defaults."""
     rate_by_epochs = (15, 45), (0.85, 1.2)
     """The factor on Muon's learning rate is interpolated from a cycle's epochs, between these points."""
     rate_with_rotations = 0.55

@@ -15,8 +15,8 @@ from avidity.strategies.clonal import Birth, Child, Evaluator, Individual, mean_
 from avidity.strategies.immunes.plan import Plan
 from avidity.strategies.immunes.scaling import partial_split, partial_steps
 from avidity.strategies.immunes.tuning import Tuning
-from avidity.strategies.papers import pad_and_crop
-from avidity.strategies.sizing import augmentation_for
+from avidity.strategies.papers import pad_and_crop, with_mirrored_view
+from avidity.strategies.sizing import SizingRules, augmentation_for
 from avidity.strategies.splits import final_split
 from avidity.task import Augmentation, Symmetry, Task
 from avidity.training.patience import Patience
@@ -29,21 +29,22 @@ class GraphSpace:
 
     template: GraphGenome
     task: Task
+    plain_draws: bool = False
 
     def random(self, depth: int, rng: Random) -> GraphGenome:
-        return add_nodes(self.template, depth, rng)
+        return add_nodes(self.template, depth, rng, plain=self.plain_draws)
 
     def mutate(self, genome: GraphGenome, rate: float, rng: Random) -> GraphGenome:
         return mutate_graph(genome, rate, rng)
 
     def grow(self, genome: GraphGenome, rng: Random) -> GraphGenome:
-        return add_nodes(genome, 1, rng)
+        return add_nodes(genome, 1, rng, plain=self.plain_draws)
 
     def depth(self, genome: GraphGenome) -> int:
         return len(genome.nodes)
 
     def express(self, genome: GraphGenome) -> Hashable:
-        return decode_graph(genome, self.task)
+        return decode_graph(genome, self.task).without_identities()
 
 
 class PartialTraining(Evaluator):
@@ -53,7 +54,7 @@ class PartialTraining(Evaluator):
     """
 
     def __init__(self, problem: Problem, plan: Plan, engine: Engine) -> None:
-        super().__init__(GraphSpace(plan.template, problem.data.task), plan.settings)
+        super().__init__(GraphSpace(plan.template, problem.data.task, plan.settings.plain_draws), plan.settings)
         self._problem, self._plan, self._engine, self._history = problem, plan, engine, engine.history
         self._split, self._longest_trial = partial_split(problem.data, plan.settings), 0.0
         self._stop_at = -math.inf if math.isinf(plan.search) else engine.left_before(self._next_id) - plan.search
@@ -88,12 +89,20 @@ class PartialTraining(Evaluator):
 
     def proposal(self, genome: Any, origin: Origin, parent: Trial | None) -> Proposal:
         """Return a proposal, still without an allowance, for partial training or for final training (section III-E)."""
-        data, is_final = self._problem.data, origin == "final"
+        data, settings, is_final = self._problem.data, self.settings, origin == "final"
+        if is_final and (size := self._plan.member_size):
+            genome = size.widened(genome, self._problem)
         recipe = self._recipe(graph := decode_graph(genome, data.task), final=is_final)
-        split = final_split(data, self.settings.hold_out) if is_final else self._split
+        split = final_split(data, settings.hold_out) if is_final else self._split
         role: Role = "member" if is_final else "search"
         proposal = Proposal(genome, graph, recipe, split, None, role, origin, self.generation, parent)
-        return proposal if self.settings.partial_inheritance else replace(proposal, inheritance="whole layers")
+        if is_final:
+            proposal = with_mirrored_view(proposal, self._problem.limits)
+        else:
+            proposal = replace(proposal, smooth_score=settings.smooth_affinity)
+        if not (parent and parent.genome == genome if is_final else settings.inherit):
+            return replace(proposal, inheritance="none")
+        return proposal if settings.partial_inheritance else replace(proposal, inheritance="whole layers")
 
     @property
     def _next_id(self) -> int:
@@ -107,10 +116,16 @@ class PartialTraining(Evaluator):
         steps_left = self._problem.budget.price(steps=self._engine.left_before(self._next_id), seconds=math.inf)
         for genome, parent in children:
             source = self._history[parent.id] if parent else next((t for t in earlier if t.genome == genome), None)
-            allowance = Allowance(steps=min(steps, max(1, steps_left)))
+            allowance = Allowance(steps=max(1, min(round(steps * self._length_factor(genome)), steps_left)))
             yield replace(self.proposal(genome, birth, source), allowance=allowance, early_stopping=stopping)
             if (steps_left := steps_left - allowance.steps) <= 0:
                 return
+
+    def _length_factor(self, genome: GraphGenome) -> float:
+        """A cheap network trains for more steps, since it will be delivered wider or trained for longer."""
+        if not (self.settings.steps_by_cost and (size := self._plan.member_size)):
+            return 1.0
+        return min(size.relative_work(genome, self._problem.data.task) ** -Tuning.cost_power, Tuning.longest_trial)
 
     def _recipe(self, graph: Graph, *, final: bool) -> Recipe:
         partial, full, plan = self.settings.partial, self.settings.final, self._plan
@@ -119,7 +134,7 @@ class PartialTraining(Evaluator):
         if self.settings.recipe == "fast":
             strength = augmentation_for(plan.final_epochs if final else 0, len(self._problem.data.labels))
             rate = plan.muon_rate if final else Tuning.trial_rate
-            return Recipe(batch_size, Augmentation(symmetry, **strength), muon_rate=rate)
+            return Recipe(batch_size, Augmentation(symmetry, **strength), muon_rate=rate, **SizingRules.optimiser)
         recipe = Recipe(
             batch_size,
             pad_and_crop(partial.padding, graph.input, symmetry, partial.cutout),

@@ -25,15 +25,15 @@ def scale_search(settings: ImmunesSettings, data: TrainingSet, steps: float) -> 
     room = steps / trial_steps / typical_evaluations(settings)
     if room < 0.99:
         population = min(max(round(room * settings.population), Tuning.smallest_population), settings.population)
-        # Clones keep gaining from their longer training, so a short search would never stall, and never grow.
-        generations = min(settings.phase_generations or settings.patience, settings.patience)
+        # The first networks are too shallow, and a short search that waited for its clones to stall would never grow.
+        generations = settings.phase_generations or 1
         settings = settings.changed(population=population, phase_generations=generations, wide_opening=False)
         for name in ("clones", "augmented_clones"):
             while getattr(settings, name) > 1 and typical_evaluations(settings) > 1.2 * steps / trial_steps:
                 settings = settings.changed(**{name: getattr(settings, name) - 1})
 
     shown, (fewest_trained, fewest_scored) = trial_steps * Tuning.trial_batch, Tuning.smallest_subsets
-    validation = min(partial.validation_share, max(fewest_scored, shown / 2) / images)
+    validation = min(partial.validation_share, max(fewest_scored, shown / 4) / images)
     # A fifth of a small data set is too little to learn from.
     training = max(partial.training_share, min(1 - validation, fewest_trained / images))
     epochs = min(partial.max_epochs, shown / (training * images))

@@ -10,19 +10,27 @@ class Tuning:
     """The most work that a network may have where there is no budget. It bounds the memory."""
     work_range = 3
     """With a budget, a network may have this many times the work of a typical one."""
-    stem_widths = (16, 24, 32, 48, 64)
+    stem_widths = (16, 24, 32, 40, 48, 64, 80, 96)
     """The widths to choose from, up to the one that was asked for."""
     resolution = 32
     """The highest resolution that is used with a budget."""
-    width_caution = 5
-    """A width needs this many times the usual training. Short trials pick nearly linear networks, which gain little."""
+    smallest_strided = 24
+    """The resolution from which the smaller sizes get a stem with stride 2."""
+    fewest_members = 2
+    """The method delivers an ensemble, even where the budget would suit one network better."""
+    ample_trials = 300
+    """Where members are widened, the search runs at a width at which it could train this many networks amply."""
+    cost_power = 0.3
+    """A trial's steps fall with this power of its network's work. Equal work would favour small networks too much."""
+    longest_trial = 1.5
+    """The most steps that a cheap network gets, relative to a typical one."""
     trial_batch = 64
     """The batch size of a short trial, and that at which steps are timed."""
-    trial_overhead = 1.4
+    trial_overhead = 1.15
     """A trial's whole cost, with setting up and scoring, relative to that of its steps."""
     trial_rate = 0.15
     """Muon's learning rate in a trial. It is high so that a new layer can catch up with the inherited ones."""
-    trial_sizes = ((12, 40), (120, 160))
+    trial_sizes = ((12, 40), (24, 120), (120, 200))
     """Targets for the number of trials and the steps of each, which a growing budget meets in this order."""
     typical_phases = 5
     """The growth phases of a typical search. The paper's best network grew five layers."""
