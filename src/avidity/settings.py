@@ -178,6 +178,7 @@ class ImmunesSettings(_Section):
     smooth_affinity: bool = True
     widen: bool = True
     plain_draws: bool = True
+    change_anywhere: bool = True
     partial: PartialTrainingSettings = PartialTrainingSettings()
     final: FinalTrainingSettings = FinalTrainingSettings()
 

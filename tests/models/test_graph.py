@@ -9,7 +9,17 @@ from pydantic import TypeAdapter
 from torch.utils.flop_counter import FlopCounterMode
 
 from avidity.budget import Allowance, start_clock
-from avidity.models.graph.genome import OPERATIONS, Graph, GraphGenome, Node, add_nodes, decode_graph, mutate_graph
+from avidity.models.graph.genome import (
+    OPERATIONS,
+    Graph,
+    GraphGenome,
+    Node,
+    add_nodes,
+    decode_graph,
+    insert_node,
+    mutate_graph,
+    mutate_one_node,
+)
 from avidity.models.graph.network import unchanged_weights
 from avidity.models.graph.operations import BUILDERS
 from avidity.models.inheritance import inherit
@@ -80,6 +90,18 @@ def test_a_graph_computes_the_same_without_its_identities(genomes, task):
     short.load_state_dict(dict(zip(short.state_dict(), whole.state_dict().values(), strict=True)))
     images = torch.randn(2, graph.input.channels, graph.input.height, graph.input.width)
     assert torch.equal(whole(images), short(images))
+
+
+def test_growth_and_mutation_can_reach_every_place():
+    rng = Random(0)
+    genome, inserted, mutated = add_nodes(GraphGenome(OPERATIONS["simple"], 6, 32), 4, rng), set(), set()
+    for _ in range(60):
+        longer, changed = insert_node(genome, rng, plain=True).nodes, mutate_one_node(genome, 0.1, rng).nodes
+        assert tuple(node for node in longer if node in genome.nodes) == genome.nodes
+        inserted |= {place for place, node in enumerate(longer) if node not in genome.nodes}
+        (place,) = (place for place, node in enumerate(changed) if node != genome.nodes[place])
+        mutated.add(place)
+    assert (inserted, mutated) == ({0, 1, 2, 3, 4}, {0, 1, 2, 3})
 
 
 @given(st.integers(0, 9999), tasks)

@@ -32,7 +32,7 @@ def test_the_presets_hold_table_three():
         p, f = s.partial, s.final
         assert (s.recipe, s.stop_on_plateau, s.hold_out, s.stem_width) == ("paper", True, False, None)
         assert not (s.distinct_survivors or s.novel_offspring or s.partial_inheritance)
-        assert s.inherit and not (s.steps_by_cost or s.smooth_affinity or s.widen or s.plain_draws)
+        assert s.inherit and not (s.steps_by_cost or s.smooth_affinity or s.widen or s.plain_draws or s.change_anywhere)
         return [
             (s.space, s.population, s.initial_layers, s.clones, s.augmented_clones, s.insertions, s.rho),
             (s.patience, s.threshold, p.training_share, p.validation_share, p.batch_size, p.flip, p.cutout > 0),

@@ -151,6 +151,13 @@ def add_nodes(genome: GraphGenome, count: int, rng: Random, *, plain: bool = Fal
     return replace(genome, nodes=(*genome.nodes, *added))
 
 
+def insert_node(genome: GraphGenome, rng: Random, *, plain: bool) -> GraphGenome:
+    """Add a random node at a random place. The sources of later skip connections may move by a node."""
+    *nodes, new = add_nodes(genome, 1, rng, plain=plain).nodes
+    nodes.insert(rng.randint(0, len(nodes)), new)
+    return replace(genome, nodes=tuple(nodes))
+
+
 def _made_plain(node: NodeGenes, operations: tuple[str, ...]) -> NodeGenes:
     # The lower half of a gene's range stands for no skip connection, and for an option's first choice.
     node = replace(node, has_skip=node.has_skip / 2)
@@ -163,7 +170,16 @@ def _made_plain(node: NodeGenes, operations: tuple[str, ...]) -> NodeGenes:
 def mutate_graph(genome: GraphGenome, rate: float, rng: Random) -> GraphGenome:
     """Mutate the connections or, if none changes, each node's merge, operation or options (section III-B)."""
     # Equation 1
-    sigmas = [rate * (layer + 1) / len(genome.nodes) for layer in range(len(genome.nodes))]
+    return _mutated(genome, [rate * (layer + 1) / len(genome.nodes) for layer in range(len(genome.nodes))], rng)
+
+
+def mutate_one_node(genome: GraphGenome, rate: float, rng: Random) -> GraphGenome:
+    """Mutate one random node, whatever its depth."""
+    chosen = rng.randrange(len(genome.nodes))
+    return _mutated(genome, [rate * (layer == chosen) for layer in range(len(genome.nodes))], rng)
+
+
+def _mutated(genome: GraphGenome, sigmas: list[float], rng: Random) -> GraphGenome:
     nodes = tuple(
         replace(genes, has_skip=_nudge(genes.has_skip, sigma, rng), source=_nudge(genes.source, sigma, rng))
         for genes, sigma in zip(genome.nodes, sigmas, strict=True)

@@ -9,7 +9,16 @@ from typing import Any
 from avidity.budget import Allowance
 from avidity.engine import Engine, Origin, Proposal, Role, SearchState, Trial
 from avidity.models import cost_of
-from avidity.models.graph.genome import Graph, GraphGenome, add_nodes, decode_graph, mutate_graph
+from avidity.models.graph.genome import (
+    Graph,
+    GraphGenome,
+    add_nodes,
+    decode_graph,
+    insert_node,
+    mutate_graph,
+    mutate_one_node,
+)
+from avidity.settings import ImmunesSettings
 from avidity.strategies.base import Problem
 from avidity.strategies.clonal import Birth, Child, Evaluator, Individual, mean_score
 from avidity.strategies.immunes.plan import Plan
@@ -29,16 +38,20 @@ class GraphSpace:
 
     template: GraphGenome
     task: Task
-    plain_draws: bool = False
+    settings: ImmunesSettings
 
     def random(self, depth: int, rng: Random) -> GraphGenome:
-        return add_nodes(self.template, depth, rng, plain=self.plain_draws)
+        return add_nodes(self.template, depth, rng, plain=self.settings.plain_draws)
 
     def mutate(self, genome: GraphGenome, rate: float, rng: Random) -> GraphGenome:
+        if self.settings.change_anywhere:
+            return mutate_one_node(genome, min(Tuning.noise_on_one_node * rate, 1.0), rng)
         return mutate_graph(genome, rate, rng)
 
     def grow(self, genome: GraphGenome, rng: Random) -> GraphGenome:
-        return add_nodes(genome, 1, rng, plain=self.plain_draws)
+        if self.settings.change_anywhere:
+            return insert_node(genome, rng, plain=self.settings.plain_draws)
+        return add_nodes(genome, 1, rng, plain=self.settings.plain_draws)
 
     def depth(self, genome: GraphGenome) -> int:
         return len(genome.nodes)
@@ -54,7 +67,7 @@ class PartialTraining(Evaluator):
     """
 
     def __init__(self, problem: Problem, plan: Plan, engine: Engine) -> None:
-        super().__init__(GraphSpace(plan.template, problem.data.task, plan.settings.plain_draws), plan.settings)
+        super().__init__(GraphSpace(plan.template, problem.data.task, plan.settings), plan.settings)
         self._problem, self._plan, self._engine, self._history = problem, plan, engine, engine.history
         self._split, self._longest_trial = partial_split(problem.data, plan.settings), 0.0
         self._stop_at = -math.inf if math.isinf(plan.search) else engine.left_before(self._next_id) - plan.search

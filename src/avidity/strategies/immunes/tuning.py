@@ -2,7 +2,7 @@
 
 
 class Tuning:
-    search_share = 0.4
+    search_share = 0.35
     """The share of the budget that goes to the search, unless search.share is set."""
     member_epochs = 8
     """Final training has as many members as can get about this many epochs each."""
@@ -20,7 +20,9 @@ class Tuning:
     """The method delivers an ensemble, even where the budget would suit one network better."""
     ample_trials = 300
     """Where members are widened, the search runs at a width at which it could train this many networks amply."""
-    cost_power = 0.3
+    noise_on_one_node = 10
+    """Where a mutation changes one node, its noise is this many times the paper's, which seldom changes any one."""
+    cost_power = 0.2
     """A trial's steps fall with this power of its network's work. Equal work would favour small networks too much."""
     longest_trial = 1.5
     """The most steps that a cheap network gets, relative to a typical one."""
