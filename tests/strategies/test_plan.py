@@ -1,3 +1,4 @@
+import numpy as np
 import pytest
 from made import read, save_npz, stripes
 
@@ -47,6 +48,13 @@ def test_more_budget_buys_larger_networks_a_search_and_more_members(data):
     short, long = plan(data, 300), plan(data, 30_000)
     assert long.work > 10 * short.work
     assert long.searches and long.cycles > 3
+
+
+def test_networks_are_smaller_where_each_of_several_folds_needs_one(data, tmp_path):
+    images, labels = stripes(3000, size=(48, 48), bands=1)
+    path = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels, site_train=np.arange(3000) // 600)
+    grouped = plan(read(path, data={"group": "site"}), 3000)
+    assert grouped.cycles >= 5 and grouped.work < plan(data, 3000).work
 
 
 def test_with_many_epochs_lineages_with_rotation_labels_alternate_with_plain_ones(data):

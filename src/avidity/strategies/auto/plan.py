@@ -184,11 +184,14 @@ def _size_options(
     problem: Problem, genomes: Sequence[EvolvableGenome], training: TrainingSettings
 ) -> list[SizeOption[EvolvableGenome]]:
     images, options = len(problem.data.labels), []
+    folds = math.ceil(problem.data.folds_to_score / problem.costs.workers)
     for genome in genomes:
         cost = cost_of(architecture := genome.decode(problem.data.task).architecture)
         needed, plenty = images_needed(cost.work), Tuning.plenty_of_epochs * images
         batch_size = training.batch_size or max(batch_size_for(needed, images), least_batch_size(cost, images))
-        options.append(SizeOption(genome, architecture, batch_size, min(needed, (needed * plenty) ** 0.5)))
+        # Each fold that must be scored gets a network of its own, and every one of them needs its training.
+        enough = max(min(needed, (needed * plenty) ** 0.5), folds * min(needed, plenty))
+        options.append(SizeOption(genome, architecture, batch_size, enough))
     return options
 
 
