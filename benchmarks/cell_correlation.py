@@ -70,7 +70,10 @@ class Experiment:
         return self._scores([self.trainer.run(job(stack)).predictions(["plain"]) for stack in self.stacks], split)
 
     def stores(self, draw: Callable[[], Cells], lengths: Sequence[int]) -> Iterator[tuple[int, SharedWeights]]:
-        """Train one store on the cells that `draw` gives, and yield it after each of those numbers of steps."""
+        """Train one store on the cells that `draw` gives, and yield it after each of those numbers of steps.
+
+        As in a search, the learning rate falls over the whole training, so earlier scores are taken at a higher one.
+        """
         make = partial(SampledStore, dropout=0, recipe=self.recipe, hardware=self.trainer.hardware)
         weights, images = SharedWeights(self.template, make, carry=True), self.trainer.images.at(self.template.input)
         batches = Batches(self.trainer.epoch(self.split), self.recipe.batch_size)
@@ -131,13 +134,14 @@ def correlations(scores: np.ndarray, truth: np.ndarray, sizes: np.ndarray) -> li
     return [f"{spearman(scores, truth):.2f} ({low:.2f} to {high:.2f})", fixed]
 
 
-def separate_accuracies(experiment: Experiment, steps: int, cache: Path | None) -> np.ndarray:
-    if cache and cache.exists():
-        return np.array(json.loads(cache.read_text()))
-    accuracies = [experiment.train_each(experiment.data.split(0), steps, seed)[0].tolist() for seed in (0, 1)]
-    if cache:
-        cache.write_text(json.dumps(accuracies))
-    return np.array(accuracies)
+def separate_accuracies(experiment: Experiment, args: argparse.Namespace) -> np.ndarray:
+    key = f"{Path(args.data).name}, {args.networks} networks, {args.steps} steps, seed {args.seed}"
+    known = json.loads(args.cache.read_text()) if args.cache and args.cache.exists() else {}
+    if key not in known:
+        known[key] = [experiment.train_each(experiment.data.split(0), args.steps, seed)[0].tolist() for seed in (0, 1)]
+    if args.cache:
+        args.cache.write_text(json.dumps(known))
+    return np.array(known[key])
 
 
 def main() -> None:
@@ -155,7 +159,7 @@ def main() -> None:
     settings = resolve_settings(strategy="si-enas", steps=10**6, seed=args.seed)
     with open_engine(args.data, settings, args.device) as (_, _, trainer), trainer.seeded(args.seed):
         experiment = Experiment(trainer, args.networks, args.seed)
-        twice = separate_accuracies(experiment, args.steps, args.cache)
+        twice = separate_accuracies(experiment, args)
         truth, sizes = twice.mean(0), np.array([cost_of(stack).multiply_adds for stack in experiment.stacks])
         compare, rng = partial(correlations, truth=truth, sizes=sizes), experiment.rng
         print(f"{this_machine(args.device)}; {vars(args)}")

@@ -142,6 +142,7 @@ class PartialTrainingSettings(_Section):
 
 class FinalTrainingSettings(_Section):
     members: int = Field(12, ge=1)
+    stem_width: int | None = Field(None, ge=2)
     rate_divisor: float = Field(3, gt=0)
     restarts: tuple[Annotated[int, Field(ge=1)], ...] = (25,)
     epochs: int = Field(50, ge=1)

@@ -60,8 +60,11 @@ def starts_from_run(path: Path, stage: int | None = None) -> Starts:
 
 def without_sizes(settings: dict[str, Any]) -> dict[str, Any]:
     """Return the settings without widths and resolutions, since a run's genomes hold those that it used."""
+    immunes = settings["immunes"]
+    # The genomes cannot hold the limit on the members' width.
+    final = immunes["final"] | {"stem_width": immunes["final"].get("stem_width") or immunes["stem_width"]}
     return settings | {
-        "immunes": settings["immunes"] | dict.fromkeys(("stem_width", "resolution", "stem_stride")),
+        "immunes": immunes | {"final": final} | dict.fromkeys(("stem_width", "resolution", "stem_stride")),
         "si_enas": settings["si_enas"] | dict.fromkeys(("width", "resolution", "stem_stride")),
     }
 

@@ -18,8 +18,7 @@ _NEW_IN_IMMUNES = {"inherit": True} | dict.fromkeys(
 )
 """The settings that ImmuNES has gained, each with the value by which an earlier run searched."""
 _NEW_IN_DESIGNS = re.compile(
-    r", (volume_bands=1\b|panels=\(1, 1\)|parts='bands'|(standardises|compares|reads_slices)=False"
-    r"|stem_stride=1(?=, kind='graph'))"
+    r", (volume_bands=1\b|panels=\(1, 1\)|parts='bands'|(standardises|compares|reads_slices)=False)"
 )
 """The fields that architectures have gained, each with the value that an earlier architecture has."""
 
@@ -89,6 +88,7 @@ def check_without_checksum(tensors: dict[str, Tensor]) -> None:
 
 def design_checksums(design: str) -> list[int]:
     """Return the checksums by which a checkpoint may name a network with this repr. The present format's is first."""
-    earlier = _NEW_IN_DESIGNS.sub("", design)
+    without_stride = design.replace(", stem_stride=1, kind='graph'", ", kind='graph'")
+    earlier = _NEW_IN_DESIGNS.sub("", without_stride)
     in_format_1 = earlier.replace("Geometry(", "Shape(").replace(", is_volume=False, scaled_lines=None", "")
-    return [zlib.crc32(text.encode()) for text in (design, earlier, in_format_1)]
+    return [zlib.crc32(text.encode()) for text in (design, without_stride, earlier, in_format_1)]

@@ -36,8 +36,9 @@ class Schedule:
         return self._announced(self._next(running))
 
     def propose_first(self, running: Sequence[Proposal]) -> Proposal | None:
-        """Propose trials only until the first lineage has a score."""
-        return self.propose(running) if self.first_losses() is None else None
+        """Propose trials only until one of its lineages has a score."""
+        has_score = any(lineage.scored for lineage in lineages_of(self.history, self.plan.title))
+        return None if has_score else self.propose(running)
 
     def first_losses(self) -> Numbers | None:
         """Return the first network's loss on each image of the first fold, once it has trained."""

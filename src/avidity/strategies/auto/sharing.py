@@ -29,7 +29,8 @@ class SharedBudget:
         losses = [found for schedule in self._amounts if (found := schedule.first_losses()) is not None]
 
         def is_beaten(schedule: Schedule) -> bool:
-            own = schedule.first_losses()
+            # A lone network has not quite finished its schedule, and the rest of that costs little.
+            own = None if schedule.plan.ends_on_all_images else schedule.first_losses()
             return own is not None and any(is_clearly_worse(own, other, *Tuning.clearly_worse) for other in losses)
 
         self._train_in_turn([schedule for schedule in self._amounts if not is_beaten(schedule)])

@@ -44,12 +44,12 @@ class GraphSpace:
         return add_nodes(self.template, depth, rng, plain=self.settings.plain_draws)
 
     def mutate(self, genome: GraphGenome, rate: float, rng: Random) -> GraphGenome:
-        if self.settings.change_anywhere:
+        if self._changes_anywhere:
             return mutate_one_node(genome, min(Tuning.noise_on_one_node * rate, 1.0), rng)
         return mutate_graph(genome, rate, rng)
 
     def grow(self, genome: GraphGenome, rng: Random) -> GraphGenome:
-        if self.settings.change_anywhere:
+        if self._changes_anywhere:
             return insert_node(genome, rng, plain=self.settings.plain_draws)
         return add_nodes(genome, 1, rng, plain=self.settings.plain_draws)
 
@@ -57,7 +57,14 @@ class GraphSpace:
         return len(genome.nodes)
 
     def express(self, genome: GraphGenome) -> Hashable:
-        return decode_graph(genome, self.task).without_identities()
+        graph = decode_graph(genome, self.task)
+        # With inheritance, a copy with one more Identity has trained for longer, and so is another network.
+        return graph if self.settings.inherit else graph.without_identities()
+
+    @property
+    def _changes_anywhere(self) -> bool:
+        """A change near the input would spoil the inherited weights of all later layers."""
+        return self.settings.change_anywhere and not self.settings.inherit
 
 
 class PartialTraining(Evaluator):
@@ -104,7 +111,7 @@ class PartialTraining(Evaluator):
         """Return a proposal, still without an allowance, for partial training or for final training (section III-E)."""
         data, settings, is_final = self._problem.data, self.settings, origin == "final"
         if is_final and (size := self._plan.member_size):
-            genome = size.widened(genome, self._problem)
+            genome = size.widened(genome, self._problem, settings.final.members)
         recipe = self._recipe(graph := decode_graph(genome, data.task), final=is_final)
         split = final_split(data, settings.hold_out) if is_final else self._split
         role: Role = "member" if is_final else "search"
@@ -113,7 +120,9 @@ class PartialTraining(Evaluator):
             proposal = with_mirrored_view(proposal, self._problem.limits)
         else:
             proposal = replace(proposal, smooth_score=settings.smooth_affinity)
-        if not (parent and parent.genome == genome if is_final else settings.inherit):
+        # A member continues from the search's weights, unless it has been widened.
+        inherits = bool(parent and parent.genome == genome) if is_final else settings.inherit
+        if not inherits:
             return replace(proposal, inheritance="none")
         return proposal if settings.partial_inheritance else replace(proposal, inheritance="whole layers")
 

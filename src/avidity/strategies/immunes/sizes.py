@@ -28,12 +28,12 @@ class MemberSize:
         """Return the genome's work at the typical member's width, relative to that member's."""
         return cost_of(decode_graph(replace(genome, stem_width=self.stem_width), task)).work / self.work
 
-    def widened(self, genome: GraphGenome, problem: Problem) -> GraphGenome:
-        """Return the genome at the width whose work is nearest to the typical member's, within the user's limits."""
+    def widened(self, genome: GraphGenome, problem: Problem, members: int) -> GraphGenome:
+        """Return the genome at the width nearest to the typical work, if that many of it keep the user's limits."""
         copies = (replace(genome, stem_width=width) for width in self.widths)
         graphs = {copy: decode_graph(copy, problem.data.task) for copy in copies}
         ranked = sorted(graphs, key=lambda copy: abs(math.log(cost_of(graphs[copy]).work / self.work)))
-        return next((copy for copy in ranked if problem.limits.allow(graphs[copy])), genome)
+        return next((copy for copy in ranked if problem.limits.allow(graphs[copy], copies=members)), genome)
 
 
 @dataclass(frozen=True)
@@ -65,10 +65,12 @@ def choose_sizes(
         options = [SizeOption(own, graphs[own], Tuning.trial_batch, needed[own]) for own in graphs]
         return largest_worthwhile(problem, options, Augmentation())
 
-    widths = _widths(template.stem_width if starts else Tuning.stem_widths[0], asked.stem_width)
+    widest = (asked.final.stem_width or asked.stem_width or Tuning.stem_widths[-1]) if widens else template.stem_width
     if starts:
+        widths = _widths(template.stem_width, max(widest, template.stem_width))
         templates = [replace(template, stem_width=width) for width in widths] if widens else [template]
     else:
+        widths = _widths(Tuning.stem_widths[0], widest)
         templates = _templates(template, widths, may_stride=asked.stem_stride is None)
         require_a_small_network(problem, templates[0], asked)
     trials = Tuning.ample_trials / workers
@@ -85,7 +87,9 @@ def typical_graph(
     template: GraphGenome, starts: Sequence[GraphGenome], settings: ImmunesSettings, task: Task
 ) -> Architecture:
     """Return a typical one of the starts or, without any, of the networks halfway through a search."""
-    given = [decode_graph(replace(start, stem_width=template.stem_width), task) for start in starts]
+    if starts and template.stem_width != starts[0].stem_width:
+        starts = [replace(start, stem_width=template.stem_width) for start in starts]
+    given = [decode_graph(start, task) for start in starts]
     halfway = settings.initial_layers + Tuning.typical_phases // 2 + 1
     return typical(given or _random_graphs(template, halfway, 7, task, plain=settings.plain_draws))
 
@@ -98,18 +102,16 @@ def require_a_small_network(problem: Problem, template: GraphGenome, settings: I
         problem.limits.require(smallest, "A small network of this space")
 
 
-def _widths(narrowest: int, asked: int | None) -> tuple[int, ...]:
-    """Return the stem widths from the narrowest up to the one that the user asked for, if any."""
-    widest = asked or max(narrowest, *Tuning.stem_widths)
+def _widths(narrowest: int, widest: int) -> tuple[int, ...]:
     between = (width for width in Tuning.stem_widths if narrowest < width < widest)
     return (narrowest, *between, widest) if narrowest < widest else (widest,)
 
 
 def _templates(template: GraphGenome, widths: Sequence[int], *, may_stride: bool) -> list[GraphGenome]:
-    """Return the sizes to choose from, cheapest first. The last has the stem that was asked for."""
+    """Return the sizes to choose from: each width with a strided stem, and then the widest with the paper's stem."""
     small = replace(template, resolution=min(template.resolution, Tuning.resolution))
     strided = replace(small, stem_stride=2) if may_stride and small.resolution >= Tuning.smallest_strided else small
-    return [*(replace(strided, stem_width=width) for width in widths), small]
+    return [*(replace(strided, stem_width=width) for width in widths), replace(small, stem_width=widths[-1])]
 
 
 def _random_graphs(template: GraphGenome, depth: int, count: int, task: Task, *, plain: bool) -> list[Graph]:

@@ -38,7 +38,7 @@ class Immunes(Strategy):
             stopped_by = "evaluations" if evaluator.is_spent() else "plateau"
             stopped_by = "budget" if evaluator.is_out_of_budget() else stopped_by
         if self.settings.search.final_training:
-            proposals = [evaluator.proposal(parent.genome, "final", parent) for parent in survivors]
+            proposals = [evaluator.proposal(parent.genome, "final", parent) for parent in survivors[: final.members]]
             proposals = proposals or [evaluator.proposal(genome, "final", None) for genome in plan.starts]
             members = train_members(self.problem, engine, proposals[: final.members], final.epochs)
         else:
