@@ -169,6 +169,7 @@ def test_a_kind_that_tied_in_the_race_stops_if_its_first_network_is_clearly_wors
     loser, winner = sorted(trained[:2], key=lambda trial: trial.score)
     assert loser.architecture.title != winner.architecture.title
     assert {trial.architecture.title for trial in trained[2:]} == {winner.architecture.title}
+    assert [kind.title for kind in summary.race if kind.weight] == [winner.architecture.title]
     assert 0.95 * SETTINGS["steps"] < summary.steps <= SETTINGS["steps"]
 
 

@@ -15,6 +15,8 @@ class SharedBudget:
 
     def __init__(self, problem: Problem, engine: Engine, amounts: Mapping[Schedule, float]) -> None:
         self._problem, self._engine, self._amounts = problem, engine, amounts
+        self.beaten: list[str] = []
+        """The titles of the kinds that were stopped after their first network."""
 
     def train_all(self) -> None:
         self._train_in_turn(list(self._amounts))
@@ -33,7 +35,8 @@ class SharedBudget:
             own = None if schedule.plan.ends_on_all_images else schedule.first_losses()
             return own is not None and any(is_clearly_worse(own, other, *Tuning.clearly_worse) for other in losses)
 
-        self._train_in_turn([schedule for schedule in self._amounts if not is_beaten(schedule)])
+        self.beaten = [schedule.plan.title for schedule in self._amounts if is_beaten(schedule)]
+        self._train_in_turn([schedule for schedule in self._amounts if schedule.plan.title not in self.beaten])
 
     def survivors(self) -> list[Trial]:
         return [trial for schedule in self._amounts for trial in schedule.survivors()]

@@ -49,9 +49,10 @@ class Auto(Strategy):
             shared.train_unless_beaten()
         else:
             shared.train_all()
+        finalists = self._finalists(plans[0], shared.beaten)
         if any(plan.searches for plan in plans):
-            return SearchResult(self._finalists(plans[0]), shared.survivors(), "budget")
-        return SearchResult(self._finalists(plans[0]))
+            return SearchResult(finalists, shared.survivors(), "budget")
+        return SearchResult(finalists)
 
     def _may_backbones_pay(self, engine: Engine, winners: Sequence[Plan]) -> bool:
         """Where an image network has clearly lost, the built-in backbones would too, unless they can read slices."""
@@ -68,8 +69,10 @@ class Auto(Strategy):
         in_lineages = (trial for trial in self.history.this_round if trial.lineage is not None)
         return [trial for trial in in_lineages if trial.role != "probe" and not trial.failure]
 
-    def _finalists(self, plan: Plan) -> list[Trial]:
-        finalists = [trial for trial in self.history.this_round if trial.may_be_member]
+    def _finalists(self, plan: Plan, beaten: Sequence[str]) -> list[Trial]:
+        members = [trial for trial in self.history.this_round if trial.may_be_member]
+        # Each kind starts with one vote, so a beaten kind's one network would weigh as much as all the winner's.
+        finalists = [trial for trial in members if trial.architecture.title not in beaten] or members
         if plan.delivers_one and any(trial.role == "refit" for trial in finalists):
             # The refit has no held-out predictions of its own, so its ancestors and teachers would outweigh it.
             finalists = [trial for trial in finalists if trial.role == "refit" or trial.lineage is None]
