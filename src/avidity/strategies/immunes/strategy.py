@@ -39,8 +39,9 @@ class Immunes(Strategy):
             stopped_by = "budget" if evaluator.is_out_of_budget() else stopped_by
         if self.settings.search.final_training:
             proposals = [evaluator.proposal(parent.genome, "final", parent) for parent in survivors[: final.members]]
-            proposals = proposals or [evaluator.proposal(genome, "final", None) for genome in plan.starts]
-            members = train_members(self.problem, engine, proposals[: final.members], final.epochs)
+            starts = plan.starts[: final.members]
+            proposals = proposals or [evaluator.proposal(genome, "final", None) for genome in starts]
+            members = train_members(self.problem, engine, proposals, final.epochs)
         else:
             members = without_failures(survivors[: final.members])
         return SearchResult(members, survivors, stopped_by, {member.id: self._affinity(member) for member in members})

@@ -31,7 +31,7 @@ class Tuning:
     trial_overhead = 1.15
     """A trial's whole cost, with setting up and scoring, relative to that of its steps."""
     trial_rate = 0.15
-    """Muon's learning rate in a trial. It is high so that a new layer can catch up with the inherited ones."""
+    """Muon's learning rate in a trial. It is high because a trial has few steps."""
     trial_sizes = ((12, 40), (24, 120), (120, 200))
     """Targets for the number of trials and the steps of each, which a growing budget meets in this order."""
     typical_phases = 5
