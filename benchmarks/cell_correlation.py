@@ -28,6 +28,7 @@ from avidity.models.cells.genome import (
     CellGenome,
     Cells,
     Frame,
+    Stack,
     crossover,
     decode_cells,
     exchange_mutation,
@@ -63,11 +64,11 @@ class Experiment:
         self.split = search_split(self.data, True, VALIDATION_IMAGES / len(self.data.split(0).training))
         self.recipe = Recipe(64, muon_rate=muon_rate_for(len(self.data.labels)), **SizingRules.optimiser)
 
-    def train_each(self, split: Split, steps: int, seed: int, weights: Weights | None = None) -> np.ndarray:
-        """Return each offspring's accuracy and smooth score after training on its own."""
+    def train(self, stack: Stack, split: Split, steps: int, seed: int, weights: Weights | None = None) -> np.ndarray:
+        """Return an offspring's accuracy and smooth score after training on its own."""
         recipe = replace(self.recipe, span=(0.5, 1.0)) if weights else self.recipe
-        job = partial(Job, recipe=recipe, split=split, allowance=Allowance(steps), seed=seed, initial_weights=weights)
-        return self._scores([self.trainer.run(job(stack)).predictions(["plain"]) for stack in self.stacks], split)
+        job = Job(stack, recipe, split, Allowance(steps), seed=seed, initial_weights=weights)
+        return self._scores([self.trainer.run(job).predictions(["plain"])], split)[:, 0]
 
     def stores(self, draw: Callable[[], Cells], lengths: Sequence[int]) -> Iterator[tuple[int, SharedWeights]]:
         """Train one store on the cells that `draw` gives, and yield it after each of those numbers of steps.
@@ -137,11 +138,12 @@ def correlations(scores: np.ndarray, truth: np.ndarray, sizes: np.ndarray) -> li
 def separate_accuracies(experiment: Experiment, args: argparse.Namespace) -> np.ndarray:
     key = f"{Path(args.data).name}, {args.networks} networks, {args.steps} steps, seed {args.seed}"
     known = json.loads(args.cache.read_text()) if args.cache and args.cache.exists() else {}
-    if key not in known:
-        known[key] = [experiment.train_each(experiment.data.split(0), args.steps, seed)[0].tolist() for seed in (0, 1)]
-    if args.cache:
-        args.cache.write_text(json.dumps(known))
-    return np.array(known[key])
+    found = known.setdefault(key, [])
+    for stack in experiment.stacks[len(found) :]:
+        found.append([experiment.train(stack, experiment.data.split(0), args.steps, seed)[0] for seed in (0, 1)])
+        if args.cache:
+            args.cache.write_text(json.dumps(known))
+    return np.array(found).T
 
 
 def main() -> None:
@@ -178,9 +180,10 @@ def main() -> None:
                     store := weights.store_of(experiment.parents[0]), experiment.offspring
                 )
                 rows += [[f"{steps} steps, accuracy", *compare(accuracy)], [f"{steps} steps, smooth", *compare(smooth)]]
-            tuned = experiment.train_each(experiment.split, OWN_STEPS, args.seed, store.nodes.state_dict())
+            own_steps = experiment.split, OWN_STEPS, args.seed, store.nodes.state_dict()
+            tuned = np.array([experiment.train(stack, *own_steps)[1] for stack in experiment.stacks])
             rows.append(["Then statistics of training batches", *compare(experiment.with_own_statistics(store)[1])])
-            rows.append([f"Then {OWN_STEPS} steps of its own", *compare(tuned[1])])
+            rows.append([f"Then {OWN_STEPS} steps of its own", *compare(tuned)])
             parents = experiment.inherited(store, experiment.parents)[0]
             print(f"Store of {name}: parents average {parents.mean():.1%}, and offspring {accuracy.mean():.1%}.\n")
             print_markdown(header, *rows)
