@@ -64,7 +64,7 @@ def main() -> None:
             rows.append([f"{strategy}, {seconds} s, from scratch", figure])
         if not args.long:
             torch.backends.cudnn.allow_tf32 = False
-            ours, cpu = (answer(Path(scratch, "1"), str(args.data), one).probabilities for one in (args.device, "cpu"))
+            ours, cpu = (answer(Path(scratch, "1"), str(args.data), one).predictions for one in (args.device, "cpu"))
             rows.insert(0, [f"Largest difference between {args.device} and cpu", f"{abs(ours - cpu).max():.1e}"])
             fast, eager = candidates_per_second(str(args.data), args.device, max(round(500 * args.scale), 5))
             rows.append(["Candidates a second", f"{fast:.2f}, against {eager:.2f} eager: {fast / eager:.1f} times"])

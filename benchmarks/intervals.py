@@ -28,7 +28,7 @@ def run(case: Case, seed: int, arguments: argparse.Namespace, folder: Path) -> d
     if fit.returncode:
         sys.exit(fit.stderr)
     summary, answers = json.loads(fit.stdout), answer(out, str(data), precision="auto")
-    right = answers.probabilities.argmax(1) == answers.labels
+    right = answers.predictions.argmax(1) == answers.labels
     count = len(np.unique(groups))
     variance = np.square(np.bincount(groups, right - right.mean())).sum() / len(right) ** 2 * count / (count - 1)
     return {

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import torch
 from results import pack
-from sklearn.metrics import roc_auc_score
 
 from avidity.inference import answer, measure
 from avidity.runs.folder import RunFolder
@@ -57,15 +56,15 @@ def kind_of(architecture) -> str:
 def main(run: RunFolder, data: str, device: str) -> None:
     rates = {"native_matmul_gflops": matmul_gflops(device, "auto")}
     answers = answer(run.path, data, device, precision="auto")
-    evaluation, given = measure(answers), answers.member_labels
+    evaluation, given = measure(answers).as_json(), answers.member_labels
     rates["training_gflops"] = training_gflops(run)
-    figures = {"accuracy": evaluation.accuracy, "ece": evaluation.ece} | rates
-    figures["best_member"] = max(member.accuracy for member in evaluation.members)
+    figures = {"accuracy": evaluation["accuracy"], "ece": evaluation["ece"]} | rates
+    figures["best_member"] = max(member["accuracy"] for member in evaluation["members"])
     # The share of images on which two members give different labels, over all pairs.
     figures["disagreement"] = (given[:, None] != given).mean() * len(given) / max(len(given) - 1, 1)
-    if answers.probabilities.shape[1] == 2:
-        figures["auc"] = roc_auc_score(answers.labels, answers.probabilities[:, 1])
-    correct = answers.probabilities.argmax(1) == answers.labels
+    if answers.predictions.shape[1] == 2:
+        figures["auc"] = evaluation["auc"]
+    correct = answers.predictions.argmax(1) == answers.labels
     kinds = sorted({kind_of(member.architecture) for member in answers.ensemble.members})
     rounded = {name: round(float(value), 4) for name, value in figures.items()}
     print(json.dumps(rounded | {"kinds": kinds, "correct": pack(correct)}))

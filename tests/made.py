@@ -2,15 +2,16 @@
 
 import subprocess
 import sys
+from types import SimpleNamespace
 
 import numpy as np
 from PIL import Image
 
+from avidity import inference
 from avidity.budget import start_clock
 from avidity.data.training_set import read_training_set
 from avidity.errors import AvidityError
 from avidity.fit import fit
-from avidity.inference import predict
 from avidity.progress import Observer
 from avidity.runs.folder import RunFolder
 from avidity.settings import resolve_settings
@@ -67,10 +68,15 @@ def fit_with_notes(data, out, starts=None, **options):
 
 def answers(run, *inputs):
     """Raises the first input's problem, which the command line would print."""
-    chunks = list(predict(run, inputs))
+    chunks = list(inference.predict(run, inputs))
     if problems := [problem for chunk in chunks for problem in chunk.problems]:
         raise AvidityError(problems[0])
-    return np.concatenate([chunk.probabilities for chunk in chunks])
+    return np.concatenate([chunk.predictions for chunk in chunks])
+
+
+def evaluate(*arguments, **options):
+    """Return the keys that `evaluate --json` prints, as attributes."""
+    return SimpleNamespace(**inference.evaluate(*arguments, **options).as_json())
 
 
 def avidity(*arguments):

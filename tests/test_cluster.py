@@ -12,7 +12,7 @@ import clocked
 import psutil
 import pytest
 import torch
-from made import DEFAULTS, run_fit, save_npz, stripes
+from made import DEFAULTS, evaluate, run_fit, save_npz, stripes
 
 from avidity import ImageClassifier
 from avidity.budget import start_clock
@@ -22,7 +22,6 @@ from avidity.engine.own_cluster import own_cluster
 from avidity.engine.workers import Where
 from avidity.errors import AvidityError
 from avidity.fit import fit
-from avidity.inference import evaluate
 from avidity.models.graph.genome import HYPER_PARAMETERS
 from avidity.models.graph.operations import BUILDERS
 from avidity.progress import Observer

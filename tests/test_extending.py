@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import ClassVar
 
 import pytest
-from made import avidity, run_fit, save_npz, stripes
+from made import avidity, evaluate, run_fit, save_npz, stripes
 from toy_family import DENSE, Dense
 from toy_strategy import Widening
 
@@ -16,7 +16,6 @@ from avidity.engine import checkpoints
 from avidity.ensemble.model import load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
-from avidity.inference import evaluate
 from avidity.journal import journal_table
 from avidity.models.registry import FAMILIES
 from avidity.progress import Observer

@@ -4,12 +4,12 @@ import time
 import numpy as np
 import pytest
 import tifffile
-from made import answers, run_fit, save_folders, save_npz, stripes
+from made import answers, evaluate, run_fit, save_folders, save_npz, stripes
 from sklearn.datasets import load_digits
 
 from avidity.errors import AvidityError
 from avidity.fit import fit
-from avidity.inference import evaluate, predict
+from avidity.inference import predict
 from avidity.progress import Observer
 from avidity.settings import resolve_settings
 
@@ -60,8 +60,8 @@ def test_odd_data_and_tiny_budgets_still_give_a_model(tmp_path, count, size, ban
     run_fit(data, tmp_path / "run", steps=steps)
     np.save(tmp_path / "new.npy", images)
     (predictions,) = predict(tmp_path / "run", [tmp_path / "new.npy"])
-    assert predictions.target.classes == (-5, 10, 70)
-    assert np.allclose(predictions.probabilities.sum(1), np.ones(count))
+    assert predictions.target.names == (-5, 10, 70)
+    assert np.allclose(predictions.predictions.sum(1), np.ones(count))
 
 
 def test_a_limit_too_short_to_read_is_refused_with_the_time_needed(photos, tmp_path, monkeypatch):

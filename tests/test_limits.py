@@ -1,10 +1,9 @@
 import pytest
-from made import run_fit, save_npz, stripes
+from made import evaluate, run_fit, save_npz, stripes
 
 from avidity import rounds
 from avidity.ensemble import limits
 from avidity.errors import AvidityError
-from avidity.inference import evaluate
 from avidity.runs.folder import RunFolder
 from avidity.settings import resolve_settings
 from avidity.training.step import TrainingStep

@@ -10,12 +10,11 @@ import clocked
 import numpy as np
 import pytest
 import torch
-from made import answers, avidity, run_fit, save_npz, stripes
+from made import answers, avidity, evaluate, run_fit, save_npz, stripes
 
 from avidity.budget import start_clock
 from avidity.engine import checkpoints
 from avidity.errors import AvidityError
-from avidity.inference import evaluate
 from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.runs.folder import RunFolder

@@ -5,9 +5,9 @@ from typing import TYPE_CHECKING, Any
 from avidity.errors import AvidityError
 
 if TYPE_CHECKING:
-    from avidity.estimator import ImageClassifier, load
+    from avidity.estimator import ImageClassifier, ImageRegressor, load
 
-__all__ = ["AvidityError", "ImageClassifier", "load"]
+__all__ = ["AvidityError", "ImageClassifier", "ImageRegressor", "load"]
 
 
 def __getattr__(name: str) -> Any:

@@ -1,4 +1,4 @@
-"""The Python front door: a scikit-learn classifier over the same code as the command line."""
+"""The Python front door: a scikit-learn classifier and regressor over the same code as the command line."""
 
 import os
 import shutil
@@ -7,22 +7,23 @@ from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from copy import deepcopy
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, ClassVar, Self
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, RegressorMixin
+from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from avidity.budget import start_clock
 from avidity.data.arrays import as_labels
-from avidity.data.in_memory import GROUPS, as_column, as_data, as_inputs
+from avidity.data.in_memory import GROUPS, as_data, as_inputs, as_label_array
 from avidity.engine.workers import Where
-from avidity.ensemble.model import Ensemble, load_ensemble
+from avidity.ensemble.model import Ensemble, EnsembleRecord, load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
 from avidity.fit import fit
-from avidity.inference import answer_with, measure, predict_with
+from avidity.inference import answer_with, predict_with
 from avidity.models import to_device
 from avidity.progress import Observer, show_progress
 from avidity.runs.folder import MODEL, SUMMARY, RunFolder
@@ -33,10 +34,10 @@ from avidity.training.device import choose_device
 Place = str | os.PathLike[str]
 
 
-class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
+class _ImageEstimator(BaseEstimator):  # type: ignore[misc]
     """Evolves and trains an ensemble of networks within a time limit. docs/python.md describes the parameters."""
 
-    classes_: NDArray[Any]
+    _task_settings: ClassVar[Mapping[str, Any]]
     summary_: Summary | None
     run_: Path | None
 
@@ -50,7 +51,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         pretrained: bool = True,
         backbones: Sequence[str] = (),
         strategy: str = "auto",
-        metric: Metric = "accuracy",
+        metric: Metric | None = None,
         members: int | None = None,
         max_params: int | str | None = None,
         max_latency: str | None = None,
@@ -69,8 +70,8 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def fit(self, X: Any, y: ArrayLike | None = None, groups: ArrayLike | None = None) -> Self:
         """Train an ensemble. If that is interrupted or fails, keep the run and take up its best model so far."""
         clock, settings = start_clock(), self._resolved(has_groups=groups is not None)
-        labels = None if y is None else as_column(y, "Label", "y")
-        data, where = as_data(X, labels, groups), Where(self.workers, self.scheduler)
+        self._check_labels(labels := None if y is None else as_label_array(y), settings)
+        data, where = as_data(X, y, groups), Where(self.workers, self.scheduler)
         run = RunFolder(Path(self.out or tempfile.mkdtemp(prefix="avidity-")))
         had_model = run.has(MODEL)
         try:
@@ -83,29 +84,26 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
                 shutil.rmtree(run.path)
         return self
 
-    def predict_proba(self, X: Any) -> NDArray[np.float64]:
-        """Return calibrated probabilities, with a column for each of `classes_`."""
+    def _check_labels(self, y: NDArray[Any] | None, settings: Settings) -> None:
+        """Raise if the labels or the task are for the other estimator."""
+        raise NotImplementedError
+
+    def _predictions(self, X: Any) -> NDArray[np.float64]:
         found = []
         for chunk in predict_with(self._on_device(), as_inputs(X, self.module.record.canvas)):
             if chunk.problems:
                 raise AvidityError(chunk.problems[0])
-            found.append(chunk.probabilities)
-        probabilities = np.concatenate(found).astype(np.float64)[:, self._columns]
-        return probabilities / probabilities.sum(1, keepdims=True)
+            found.append(chunk.predictions)
+        return np.concatenate(found).astype(np.float64)
 
-    def predict(self, X: Any) -> NDArray[Any]:
-        best = self.predict_proba(X).argmax(1)
-        return self.classes_[best]
-
-    def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
-        """Return the accuracy. Without `y`, X must carry its labels, and its test part is used if it has one."""
-        if y is not None:
-            return float(super().score(X, as_column(y, "Label", "y"), sample_weight))
-        return measure(answer_with(self._on_device(), as_data(X, None, None), self._data_settings)).accuracy
+    def _answers_beside_labels(self, X: Any) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the labels that X carries, and the model's answers in the same form."""
+        answers = answer_with(self._on_device(), as_data(X, None, None), self._data_settings)
+        return answers.labels, self.module.record.target.decide(answers.predictions)
 
     @property
     def module(self) -> Ensemble:
-        """The nn.Module, from a batch of raw inputs, in the layout that an export takes, to probabilities."""
+        """The nn.Module, from a batch of raw inputs, in the layout that an export takes, to predictions."""
         check_is_fitted(self)
         return self.module_
 
@@ -116,7 +114,7 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
     def __sklearn_tags__(self) -> Any:
         tags = super().__sklearn_tags__()
         tags.input_tags.two_d_array, tags.input_tags.three_d_array, tags.input_tags.string = False, True, True
-        tags.non_deterministic = self.steps is None
+        tags.non_deterministic, tags.target_tags.multi_output = self.steps is None, True
         return tags
 
     def __sklearn_clone__(self) -> Self:
@@ -136,25 +134,17 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         options["data"] = {"group": GROUPS if has_groups else None, "axes": self.axes}
         options["ensemble"] = None if self.members is None else {"max_members": self.members}
         # As on the command line, what was left at its default does not override the settings.
-        defaults = ImageClassifier().get_params()
+        defaults = _ImageEstimator().get_params()
         given = {name: value for name, value in options.items() if name not in defaults or value != defaults[name]}
         if not (self.steps or {"time", "steps"} & set(self.settings or ())):
             given["time"] = self.time
-        return resolve_settings(self.settings, **given)
+        return resolve_settings(self.settings, {"data": dict(self._task_settings)}, **given)
 
     def _take_up(self, run: RunFolder, y: NDArray[Any] | None = None) -> Self:
         self.module_, self.run_ = load_ensemble(run), run.path if self.out else None
         self.summary_ = run.read_record(SUMMARY, Summary) if run.has(SUMMARY) else None
         self._data_settings = resolve_settings(None, {"data": run.manifest()["settings"]["data"]}).data
         self._placed: Ensemble | None = None
-        names = list(self.module_.record.classes)
-        self.classes_ = np.array(names, dtype=object if len(set(map(type, names))) > 1 else None)
-        self._columns = np.arange(len(names))
-        if y is not None and y.size == len(y) and len(set(map(type, y.flat))) == 1:
-            # They come back as they were given: booleans and floats too.
-            given = np.unique(y)
-            if set(as_labels(given, "y")) == set(names):
-                self.classes_, self._columns = given, np.array([names.index(name) for name in as_labels(given, "y")])
         return self
 
     def _on_device(self) -> Ensemble:
@@ -169,8 +159,101 @@ class ImageClassifier(ClassifierMixin, BaseEstimator):  # type: ignore[misc]
         return module if device.type == "cpu" or self._placed is None else self._placed
 
 
-def load(run: Place, device: str = "auto") -> ImageClassifier:
-    """Return a fitted classifier from a run folder, with the settings that it was fitted with."""
+class ImageClassifier(ClassifierMixin, _ImageEstimator):  # type: ignore[misc]
+    """Predicts a class for each image or, if `y` is a matrix of 0 and 1, any number of labels."""
+
+    _task_settings: ClassVar[Mapping[str, Any]] = {"prefer_classes": True}
+    classes_: NDArray[Any]
+
+    def predict_proba(self, X: Any) -> NDArray[np.float64]:
+        """Return calibrated probabilities, with a column for each of `classes_`."""
+        probabilities = self._predictions(X)[:, self._columns]
+        return probabilities if self._is_multilabel else probabilities / probabilities.sum(1, keepdims=True)
+
+    def predict(self, X: Any) -> NDArray[Any]:
+        """Return each image's class or, for several labels, a row of 0 and 1."""
+        answers = self.module.record.target.decide(self._predictions(X))
+        return answers.astype(np.int64) if self._is_multilabel else self.classes_[np.argsort(self._columns)[answers]]
+
+    def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return the share of the images whose labels are all right. Without `y`, X must carry its labels."""
+        if y is not None and not self._is_multilabel:
+            labels = as_label_array(y)
+            is_one_hot = labels.ndim == 2 and labels.shape[1] > 1
+            return float(super().score(X, labels.argmax(1) if is_one_hot else labels, sample_weight))
+        labels, answers = self._answers_beside_labels(X) if y is None else (as_label_array(y), self.predict(X))
+        is_right = ((labels == answers) | np.isnan(labels.astype(float))).reshape(len(labels), -1).all(1)
+        return float(np.average(is_right, weights=None if sample_weight is None else np.asarray(sample_weight, float)))
+
+    def __sklearn_tags__(self) -> Any:
+        tags = super().__sklearn_tags__()
+        tags.classifier_tags.multi_label = True
+        return tags
+
+    @property
+    def _is_multilabel(self) -> bool:
+        return self.module.record.task == "multilabel"
+
+    def _check_labels(self, y: NDArray[Any] | None, settings: Settings) -> None:
+        if settings.data.task == "regression":
+            raise AvidityError("ImageClassifier predicts classes. For regression, use ImageRegressor.")
+        if (
+            y is not None
+            and y.dtype.kind == "f"
+            and settings.data.task == "auto"
+            and (fractions := np.abs(y - y.round()) > 0).any()
+        ):
+            row = np.argwhere(fractions)[0]
+            raise AvidityError(
+                f"Label {row[0]} of y is {y[tuple(row)]}. Classes are whole numbers or text. "
+                "For measurements, use ImageRegressor."
+            )
+
+    def _take_up(self, run: RunFolder, y: NDArray[Any] | None = None) -> Self:
+        names: list[Any] = list(super()._take_up(run).module_.record.classes)
+        self._columns = np.arange(len(names))
+        self.classes_ = np.array(names, dtype=object if len(set(map(type, names))) > 1 else None)
+        if self._is_multilabel and names == list(map(str, self._columns)):
+            self.classes_ = self._columns
+        elif y is not None and y.size == len(y) and len(set(map(type, y.flat))) == 1:
+            # They come back as they were given: booleans and floats too.
+            given = np.unique(y)
+            if set(labels := as_labels(given, "y")) == set(names):
+                self.classes_, self._columns = given, np.array([names.index(name) for name in labels])
+        return self
+
+
+class ImageRegressor(RegressorMixin, _ImageEstimator):  # type: ignore[misc]
+    """Predicts a number for each image or, if `y` is a matrix, one for each of its columns."""
+
+    _task_settings: ClassVar[Mapping[str, Any]] = {"task": "regression"}
+
+    def predict(self, X: Any) -> NDArray[np.float64]:
+        """Return the values, in the shape (images,) or, for several columns, (images, columns)."""
+        return self._values_and_ends(X)[..., 0]
+
+    def predict_interval(self, X: Any) -> NDArray[np.float64]:
+        """Return the 90% intervals, in the shape of the values with a last axis for the lower and the upper end."""
+        return self._values_and_ends(X)[..., 1:]
+
+    def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
+        """Return R². Without `y`, X must carry its labels, and its test part is used if it has one."""
+        labels, values = self._answers_beside_labels(X) if y is None else (as_label_array(y), self.predict(X))
+        return float(r2_score(labels, values, sample_weight=sample_weight))
+
+    def _check_labels(self, y: NDArray[Any] | None, settings: Settings) -> None:
+        if settings.data.task != "regression":
+            raise AvidityError(
+                f"ImageRegressor predicts numbers. For the task {settings.data.task}, use ImageClassifier."
+            )
+
+    def _values_and_ends(self, X: Any) -> NDArray[np.float64]:
+        stacked = np.stack(np.split(self._predictions(X), 3, 1), -1)
+        return stacked[:, 0] if stacked.shape[1] == 1 else stacked
+
+
+def load(run: Place, device: str = "auto") -> ImageClassifier | ImageRegressor:
+    """Return a fitted estimator from a run folder, with the settings that it was fitted with."""
     folder = RunFolder.open(Path(run))
     folder.require_model()
     choose_device(device)
@@ -178,6 +261,8 @@ def load(run: Place, device: str = "auto") -> ImageClassifier:
     names = ("time", "steps", "seed", "pretrained", "strategy", "metric")
     own = {name: settings[name] for name in names if settings[name] is not None}
     rest = {name: value for name, value in settings.items() if name not in (*names, "device")}
-    classifier = ImageClassifier(**own, device=device, settings=rest)._take_up(folder)
-    classifier.run_ = folder.path
-    return classifier
+    task = folder.read_record(MODEL, EnsembleRecord).task
+    rest["data"] = rest["data"] | {"task": task}
+    estimator = (ImageRegressor if task == "regression" else ImageClassifier)(**own, device=device, settings=rest)
+    estimator._take_up(folder).run_ = folder.path
+    return estimator

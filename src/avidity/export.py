@@ -25,7 +25,7 @@ _AXIS_NAMES = {"C": "bands", "D": "depth", "H": "height", "W": "width", "L": "le
 
 
 def export(ensemble: Ensemble, path: Path) -> float:
-    """Write the file, and return how far its probabilities are from the ensemble's. A file too far off is not kept."""
+    """Write the file, and return how far its predictions are from the ensemble's. A file too far off is not kept."""
     if (write := {".onnx": _write_onnx, ".pt2": _write_pt2}.get(path.suffix.lower())) is None:
         raise AvidityError(f"{path} must end in .onnx or .pt2, which says what to write.")
     if path.exists():
@@ -36,6 +36,9 @@ def export(ensemble: Ensemble, path: Path) -> float:
     axes = canvas.input_axes
     bands = canvas.input_shape[axes.index("C")] if "C" in axes else 1
     metadata = {"classes": json.dumps(record.classes), "axes": axes, "bands": str(bands), "dtype": canvas.dtype}
+    metadata |= {"task": record.task} | {
+        key: json.dumps(value) for key, value in record.target.export_metadata().items()
+    }
     if canvas.volume and canvas.voxels:
         spacing = dict(zip("DHW", np.divide(canvas.volume, canvas.voxels), strict=True))
         finest = min(spacing.values())
@@ -49,7 +52,7 @@ def export(ensemble: Ensemble, path: Path) -> float:
             difference = _largest_difference(ensemble, write(program, draft, metadata))
             if not difference <= TOLERANCE:
                 raise AvidityError(
-                    f"The exported model's probabilities are off by {difference:.2g}, so it was not saved. "
+                    f"The exported model's predictions are off by {difference:.2g}, so it was not saved. "
                     "Try the other format, or newer releases of torch, onnxscript and onnxruntime."
                 )
             draft.replace(path)
@@ -75,7 +78,8 @@ def _write_pt2(program: ExportedProgram, path: Path, metadata: dict[str, str]) -
 def _write_onnx(program: ExportedProgram, path: Path, metadata: dict[str, str]) -> Predictor:
     import onnxruntime
 
-    names = {"input_names": ["pixels"], "output_names": ["probabilities"]}
+    output = "values" if metadata["task"] == "regression" else "probabilities"
+    names = {"input_names": ["pixels"], "output_names": [output]}
     exported = torch.onnx.export(program, verbose=False, **names)  # type: ignore[arg-type]
     assert exported is not None
     graph = exported.model.graph
@@ -96,7 +100,8 @@ def _largest_difference(ensemble: Ensemble, exported: Predictor) -> float:
     sizes = (1, height, width), (4, 3 * height + 5, 2 * width + 1), (2, max(height // 2, 2), width + 9)
     shorter = [(2, height, max(width // 2, 2))] * ensemble.record.canvas.is_signal
     batches = (_images(ensemble, *size) for size in (*sizes, *shorter))
-    return float(torch.stack([(exported(pixels) - ensemble(pixels)).abs().max() for pixels in batches]).max())
+    differences = torch.cat([exported(pixels) - ensemble(pixels) for pixels in batches])
+    return float((differences / ensemble.record.target.units()).abs().max())
 
 
 def _images(ensemble: Ensemble, count: int, height: int, width: int) -> Tensor:

@@ -59,7 +59,9 @@ def resume(
         saved = {name: tensor.numpy() for name, tensor in run.read_tensors(FOLDS).items()} if run.has(FOLDS) else {}
         folds = SavedFolds(saved["folds"], saved.get("groups")) if saved else None
         with open_runner(source, settings, limit, observer, where, folds) as runner:
-            has_same_labels = np.array_equal(saved.get("labels", runner.data.labels), runner.data.labels)
+            has_same_labels = np.array_equal(
+                saved.get("labels", runner.data.labels), runner.data.labels, equal_nan=True
+            )
             if not has_same_labels or manifest["data_digest"] not in (None, runner.data.digest):
                 raise AvidityError(
                     f"The images, labels or groups in {source} are not those that this run began with. Put them back, "

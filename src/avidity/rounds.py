@@ -125,14 +125,15 @@ class RoundRunner:
         latency: float,
     ) -> Summary:
         estimate = selection.estimate
+        of_classes = estimate if self.data.labels.ndim == 1 else None
         last_generations = {trial.round: trial.generation for trial in history if trial.is_from_search}
         return Summary(
             run=str(run.path),
-            expected_accuracy=estimate.accuracy if estimate else None,
-            expected_accuracy_interval=estimate.interval if estimate else None,
-            expected_balanced_accuracy=estimate.balanced_accuracy if estimate else None,
+            expected_accuracy=of_classes.accuracy if of_classes else None,
+            expected_accuracy_interval=of_classes.interval if of_classes else None,
+            expected_balanced_accuracy=of_classes.balanced_accuracy if of_classes else None,
             at_chance=bool(estimate and estimate.at_chance),
-            held_out_accuracy=estimate.measured_accuracy if estimate else None,
+            held_out_accuracy=of_classes.measured_accuracy if of_classes else None,
             held_out_images=estimate.images if estimate else 0,
             held_out_groups=estimate.groups if estimate else 0,
             input_kind=self.data.store.format.canvas.noun,
@@ -149,6 +150,8 @@ class RoundRunner:
             seconds=round(budget.clock(), 2),
             device=str(self._trainer.hardware.device),
             race=_race(history, selection),
+            task=self.data.target.kind,
+            expected=dict(estimate.figures) if estimate else {},
         )
 
 

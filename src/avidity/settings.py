@@ -11,7 +11,10 @@ from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, PlainSeriali
 
 from avidity.errors import AvidityError
 
-Metric = Literal["accuracy", "balanced-accuracy", "nll"]
+Metric = Literal[
+    "accuracy", "balanced-accuracy", "nll", "auc", "macro-f1", "kappa", "mae", "rmse", "r2", "mean-average-precision"
+]
+TaskKind = Literal["classification", "multilabel", "regression", "ordinal"]
 
 DEFAULT_SECONDS = 300.0
 IMMUNES_STRATEGIES = ("immunes", "random", "ga")
@@ -45,6 +48,15 @@ def _to_count(value: Any) -> Any:
     return value
 
 
+def _to_share(value: Any) -> Any:
+    match = re.fullmatch(r"(\d+\.?\d*)\s*%", str(value).strip())
+    return float(match[1]) / 100 if match else value
+
+
+def _to_list(value: Any) -> Any:
+    return [piece.strip() for piece in value.split(",")] if isinstance(value, str) else value
+
+
 def _to_axes(value: Any) -> str:
     axes = str(value).strip().upper().removeprefix("N").replace("T", "D")
     if "".join(sorted(axes.replace("C", "", 1))) not in ("L", "HW", "DHW"):
@@ -66,12 +78,21 @@ class DataSettings(_Section):
     axes: Annotated[str, BeforeValidator(_to_axes)] | None = None
     max_side: int | None = Field(None, ge=8)
     folds: int | None = Field(None, ge=2, le=100)
-    label: str | None = Field(None, min_length=1)
+    label: str | tuple[str, ...] | None = Field(None, min_length=1)
+    task: Literal["auto"] | TaskKind = "auto"
+    order: Annotated[tuple[int | str, ...], BeforeValidator(_to_list)] = ()
+    prefer_classes: bool = False
     group: str | None = Field(None, min_length=1)
     auto_group: bool = True
     train_on_validation: bool = False
     resize: Literal["auto", "stretch", "pad"] = "auto"
     check_values: bool = True
+
+    @model_validator(mode="after")
+    def _order_is_of_grades(self) -> Self:
+        if self.order and self.task not in ("auto", "ordinal"):
+            raise ValueError(f"an order is for grades, and does not apply to {self.task}")
+        return self
 
 
 class SearchSettings(_Section):
@@ -234,7 +255,9 @@ class Settings(_Section):
     device: str = "auto"
     strategy: str = "auto"
     preset: str | None = None
-    metric: Metric = "accuracy"
+    metric: Annotated[Metric, BeforeValidator(lambda name: str(name).lower().replace("_", "-"))] | None = None
+    sensitivity: Annotated[float, Field(gt=0, lt=1), BeforeValidator(_to_share)] | None = None
+    positive: int | str | None = None
     max_params: Annotated[int, Field(ge=1), BeforeValidator(_to_count)] | None = None
     max_latency: (
         Annotated[float, Field(gt=0), BeforeValidator(_to_latency), PlainSerializer(lambda seconds: f"{seconds:f}s")]

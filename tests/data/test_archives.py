@@ -5,11 +5,10 @@ import zipfile
 
 import numpy as np
 import pytest
-from made import answers, read, save_folders, stripes
+from made import answers, evaluate, read, save_folders, stripes
 
 from avidity.data import archives
 from avidity.errors import AvidityError
-from avidity.inference import evaluate
 
 X, Y = stripes(12)
 

@@ -8,7 +8,7 @@ import onnxruntime
 import pytest
 import tifffile
 import torch
-from made import answers, blobs, read, run_fit, save_folders, save_npz, stripes
+from made import answers, blobs, evaluate, read, run_fit, save_folders, save_npz, stripes
 
 import avidity
 from avidity.budget import start_clock
@@ -17,7 +17,7 @@ from avidity.data.sources import open_inputs
 from avidity.ensemble.model import load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
-from avidity.inference import evaluate, predict
+from avidity.inference import predict
 from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.runs.folder import RunFolder

@@ -3,7 +3,7 @@ from itertools import count
 
 import numpy as np
 import pytest
-from made import read, run_fit, save_folders, save_npz, stripes
+from made import evaluate, read, run_fit, save_folders, save_npz, stripes
 from PIL import Image, ImageEnhance, ImageOps
 from scipy.ndimage import gaussian_filter
 from sklearn.datasets import load_digits
@@ -11,7 +11,6 @@ from sklearn.datasets import load_digits
 from avidity.data.copies import search
 from avidity.data.copies.search import find_near_copies
 from avidity.data.folds import SET_ASIDE
-from avidity.inference import evaluate
 
 
 def scenes(number, size=(48, 48), seed=0):

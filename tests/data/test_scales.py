@@ -6,12 +6,11 @@ import numpy as np
 import pytest
 import tifffile
 import torch
-from made import read, save_npz, stripes
+from made import evaluate, read, save_npz, stripes
 
 import avidity
 from avidity.data.arrays import ArrayImages
 from avidity.data.screening import screened
-from avidity.inference import evaluate
 
 X, Y = stripes(120)
 UNIT, CT, TWELVE_BITS = X / np.float32(255), X * np.float32(10) - 1500, X.astype(np.uint16) * 16

@@ -5,11 +5,10 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from made import answers, read, run_fit, stripes
+from made import answers, evaluate, read, run_fit, stripes
 from PIL import Image
 
 from avidity.errors import AvidityError
-from avidity.inference import evaluate
 
 X, Y = stripes(12, size=(6, 6))
 NAMES = ["007", "Käse, alt", "猫"]
@@ -95,7 +94,7 @@ def test_a_folder_that_needs_its_table_says_so(folder):
 def test_evaluate_remembers_the_label_column_and_predict_needs_none(folder):
     path = table(folder, "path;sort;site\n", "{path};{label};a\n")
     run_fit(path, folder / "run", steps=30, data={"label": "Sort"})
-    assert [one.label for one in evaluate(folder / "run", str(path)).classes] == NAMES
+    assert [one["label"] for one in evaluate(folder / "run", str(path)).classes] == NAMES
     assert answers(folder / "run", table(folder, "", "{path}\n")).argmax(1).tolist() == Y.tolist()
 
 

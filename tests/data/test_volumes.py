@@ -5,7 +5,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import tifffile
-from made import answers, blobs, read, run_fit
+from made import answers, blobs, evaluate, read, run_fit
 from PIL import Image
 
 from avidity.budget import start_clock
@@ -14,7 +14,6 @@ from avidity.data.images import Canvas
 from avidity.ensemble.model import load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
-from avidity.inference import evaluate
 from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.runs.folder import RunFolder

@@ -8,7 +8,7 @@ from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.runs.folder import RunFolder, held_out_file
 from avidity.task import Estimate
-from avidity.task.classification.estimate import regression_corrections
+from avidity.task.estimate import regression_corrections
 
 
 def estimate_of(right, groups=None, corrections=0.0):

@@ -7,8 +7,8 @@ from sklearn.metrics import accuracy_score, balanced_accuracy_score, log_loss
 
 from avidity.engine import HeldOut
 from avidity.ensemble.selection import Candidate, Selector
-from avidity.task import Calibration, Estimate
-from avidity.task.classification.calibration import log_losses
+from avidity.task import Estimate
+from avidity.task.classification.calibration import Calibration, log_losses
 from avidity.task.classification.metrics import expected_calibration_error
 from avidity.task.classification.target import Classification
 

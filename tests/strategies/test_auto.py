@@ -1,13 +1,12 @@
 import numpy as np
 import pytest
 import torch
-from made import answers, run_fit, save_folders, save_npz, stripes
+from made import answers, evaluate, run_fit, save_folders, save_npz, stripes
 
 from avidity.engine import SearchState
 from avidity.engine.history import read_journal
 from avidity.ensemble.model import load_ensemble
 from avidity.ensemble.out_of_fold import out_of_fold_table
-from avidity.inference import evaluate
 from avidity.runs.folder import SEARCH_STATE, RunFolder
 from avidity.settings import AugmentationSettings
 from avidity.strategies.auto.harms import Harm, allowed_symmetry, harmful_distortions, harms_of

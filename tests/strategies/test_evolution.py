@@ -4,11 +4,10 @@ from itertools import count
 
 import numpy as np
 import pytest
-from made import fit_with_notes, save_npz
+from made import evaluate, fit_with_notes, save_npz
 
 from avidity.budget import start_clock
 from avidity.engine.history import read_held_out, read_journal
-from avidity.inference import evaluate
 from avidity.models import cost_of
 from avidity.models.residual.genome import ResidualGenome
 from avidity.progress import Observer

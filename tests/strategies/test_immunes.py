@@ -3,13 +3,12 @@ import math
 
 import numpy as np
 import pytest
-from made import fit_with_notes, read, save_npz, stripes
+from made import evaluate, fit_with_notes, read, save_npz, stripes
 
 from avidity.engine.history import read_journal
 from avidity.ensemble.model import load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
-from avidity.inference import evaluate
 from avidity.runs.folder import FOLDS, MODEL, held_out_file
 from avidity.runs.migrations import upgraded_record
 from avidity.settings import resolve_settings

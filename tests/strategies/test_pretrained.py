@@ -12,7 +12,7 @@ import pytest
 import safetensors.torch
 import timm
 import torch
-from made import answers, blobs, fit_with_notes, run_fit, save_npz, stripes
+from made import answers, blobs, evaluate, fit_with_notes, run_fit, save_npz, stripes
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from avidity.budget import start_clock
@@ -25,7 +25,6 @@ from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.errors import AvidityError
 from avidity.export import export
 from avidity.fit import fit
-from avidity.inference import evaluate
 from avidity.models.trunk.network import Trunk
 from avidity.models.trunk.slices import sheet_of_slices
 from avidity.progress import Observer

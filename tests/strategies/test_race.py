@@ -6,7 +6,7 @@ from itertools import count
 
 import numpy as np
 import pytest
-from made import avidity, blobs, fit_with_notes, read, run_fit, save_npz, words
+from made import avidity, blobs, evaluate, fit_with_notes, read, run_fit, save_npz, words
 
 from avidity import ImageClassifier
 from avidity.budget import start_clock
@@ -15,7 +15,6 @@ from avidity.engine.history import read_held_out, read_journal
 from avidity.ensemble.model import load_ensemble
 from avidity.errors import AvidityError
 from avidity.export import export
-from avidity.inference import evaluate
 from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.runs.folder import FOLDS, REPORT, SUMMARY, RunFolder

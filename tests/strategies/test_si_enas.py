@@ -1,10 +1,9 @@
 import json
 
 import pytest
-from made import fit_with_notes
+from made import evaluate, fit_with_notes
 
 from avidity.errors import AvidityError
-from avidity.inference import evaluate
 from avidity.journal import genome_of, journal_table
 from avidity.runs.folder import FOLDS, SEARCH_STATE, held_out_file
 from avidity.settings import resolve_settings

@@ -63,7 +63,7 @@ def test_early_stopping_keeps_the_best_epoch_even_if_its_gain_was_small():
         network,
         Patience(2, 0.05),
         lambda: torch.eye(2)[(torch.arange(100) < next(right)).long()],
-        lambda given: given.argmax(1) == 1,
+        lambda given: (given.argmax(1) == 1).mean(),
     )
     stops = []
     for epoch in range(4):

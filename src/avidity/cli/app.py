@@ -35,7 +35,12 @@ Data = Annotated[
 Time = Annotated[
     str | None, typer.Option(help="Wall clock of the whole command, such as 30s or 1h30m.", show_default="5m")
 ]
-LabelColumn = Annotated[str | None, typer.Option(metavar="COLUMN", help="Which column of a table holds the labels.")]
+LabelColumn = Annotated[
+    list[str] | None,
+    typer.Option(
+        metavar="COLUMN", help="Which column of a table holds the labels. For several, write a,b or repeat it."
+    ),
+]
 Run = Annotated[Path, typer.Argument(metavar="RUN", help="A folder made by fit.")]
 AsJson = Annotated[bool, typer.Option("--json", help="Print the result as JSON.")]
 _DEVICE_HELP = "auto, cpu, cuda, cuda:N or mps."
@@ -52,7 +57,7 @@ Scheduler = Annotated[
     str | None,
     typer.Option(metavar="ADDRESS", help="Train on this Dask scheduler's workers.", rich_help_panel="Cluster"),
 ]
-_LIMITS, _RESEARCH = "Limits", "Research"
+_TASK, _LIMITS, _RESEARCH = "What to predict", "Limits", "Research"
 Plugins = Annotated[
     list[Path] | None,
     typer.Option(metavar="FILE.py", help="Run a Python file that extends avidity.", rich_help_panel=_RESEARCH),
@@ -70,8 +75,36 @@ def fit(
     strategy: Annotated[
         str | None, typer.Option(help="auto, immunes, random, ga or si-enas.", show_default="auto")
     ] = None,
+    task: Annotated[
+        str | None,
+        typer.Option(
+            help="auto, classification, multilabel, regression or ordinal.", show_default="auto", rich_help_panel=_TASK
+        ),
+    ] = None,
+    order: Annotated[
+        str | None,
+        typer.Option(
+            metavar="A,B,C", help="The grades from lowest to highest, if they are words.", rich_help_panel=_TASK
+        ),
+    ] = None,
     metric: Annotated[
-        str | None, typer.Option(help="What to optimise: accuracy, balanced-accuracy or nll.", show_default="accuracy")
+        str | None,
+        typer.Option(
+            help="What to optimise, such as accuracy, balanced-accuracy, nll, auc, macro-f1, kappa, mae or rmse.",
+            show_default="by task",
+            rich_help_panel=_TASK,
+        ),
+    ] = None,
+    sensitivity: Annotated[
+        str | None,
+        typer.Option(
+            metavar="SHARE",
+            help="For two classes: set the threshold to find this share, such as 95%.",
+            rich_help_panel=_TASK,
+        ),
+    ] = None,
+    positive: Annotated[
+        str | None, typer.Option(metavar="CLASS", help="For two classes: the one to find.", rich_help_panel=_TASK)
     ] = None,
     group: Annotated[
         str | None,
@@ -151,7 +184,8 @@ def fit(
     options |= {"max_params": max_params, "max_latency": max_latency, "ensemble": {"max_members": members}}
     options["search"] = {"keep_searching": keep_searching or None, "final_training": False if search_only else None}
     options["data"] = {"group": group, "label": label, "auto_group": auto_group, "axes": axes}
-    options["data"]["train_on_validation"] = train_on_validation or None
+    options["data"] |= {"train_on_validation": train_on_validation or None, "task": task, "order": order}
+    options |= {"sensitivity": sensitivity, "positive": positive}
     settings = resolve_settings(config, starts.settings, **options)
     with show_progress(_CLOCK, settings.time) as observer:
         summary = fit(data, out, settings, observer, _CLOCK, starts.genomes(settings.search), Where(workers, scheduler))
@@ -201,7 +235,7 @@ def predict(
     plugin: Plugins = None,
     as_json: AsJson = False,
 ) -> None:
-    """Label new inputs. Prints CSV: input,label,confidence."""
+    """Label new inputs. Prints CSV, such as input,label,confidence or input,value,low,high."""
     with heavy_imports():
         from avidity.inference import predict
     load_plugins(plugin)
@@ -232,7 +266,7 @@ def export(
     file: Annotated[Path, typer.Argument(metavar="FILE", help="A new .onnx or .pt2 file.")],
     plugin: Plugins = None,
 ) -> None:
-    """Write the whole ensemble as one file: raw pixels in, calibrated probabilities out."""
+    """Write the whole ensemble as one file: raw pixels in, calibrated predictions out."""
     with heavy_imports():
         from avidity.ensemble.model import load_ensemble
         from avidity.export import export
@@ -240,7 +274,7 @@ def export(
     load_plugins(plugin)
     difference = export(load_ensemble(RunFolder.open(run)), file)
     size = file.stat().st_size / 1e6
-    print(f"Saved {printable(str(file))} ({size:.1f} MB). Its probabilities are within {difference:.0e} of the run's.")
+    print(f"Saved {printable(str(file))} ({size:.1f} MB). Its predictions are within {difference:.0e} of the run's.")
 
 
 @app.command()

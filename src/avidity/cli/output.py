@@ -7,7 +7,6 @@ import json
 import re
 import sys
 from collections.abc import Iterable, Iterator
-from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -17,9 +16,21 @@ from avidity.terminal import printable
 if TYPE_CHECKING:
     from avidity.inference import Evaluation, PredictedChunk
     from avidity.runs.summary import Summary
+    from avidity.task import Figure
 
 _PLAIN_NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)")
 _DECIMALS = 6
+_SHARES = {
+    "accuracy",
+    "balanced_accuracy",
+    "top_5_accuracy",
+    "sensitivity",
+    "specificity",
+    "precision",
+    "recall",
+    "interval_coverage",
+}
+"""The metrics that are printed as percentages."""
 _FEWEST_TO_JUDGE = 8
 _AT_CHANCE = "That is chance level: on this data the model is not clearly better than guessing."
 
@@ -38,18 +49,18 @@ def print_table(rows: list[dict[str, Any]], as_json: bool) -> None:
     if as_json:
         print_json(rows)
     elif rows:
-        cells = ([spreadsheet_text(cell) if isinstance(cell, str) else cell for cell in row.values()] for row in rows)
-        csv.writer(sys.stdout, lineterminator="\n").writerows([rows[0], *cells])
+        cells = ([_text(cell) if isinstance(cell, str | list) else cell for cell in row.values()] for row in rows)
+        csv.writer(sys.stdout, lineterminator="\n").writerows([map(printable, rows[0]), *cells])
 
 
 def print_summary(summary: Summary, as_json: bool) -> None:
     if as_json:
-        print_json(asdict(summary))
+        print_json(summary.as_json())
         return
     names = printable(some([str(name) for name in summary.classes]))
     skipped = f", and left out {summary.skipped_images:,} that cannot be used" * bool(summary.skipped_images)
     kind = summary.input_kind
-    print(f"Read {summary.images:,} {kind}s of {len(summary.classes)} classes ({names}){skipped}.")
+    print(f"Read {summary.images:,} {kind}s {summary.task_in_words} ({names}){skipped}.")
     print(
         f"Saved {printable(summary.run)}: {summary.members} member(s) with {summary.parameters:,} parameters, "
         f"from {summary.candidates} candidate(s) in {summary.seconds:.0f}s on {summary.device}."
@@ -59,26 +70,32 @@ def print_summary(summary: Summary, as_json: bool) -> None:
     if summary.latency_ms:
         report = printable(str(Path(summary.run, "report.html")))
         print(f"One {kind} takes {summary.latency_ms:.1f} ms. The report is {report}")
-    if summary.expected_accuracy is None or summary.expected_accuracy_interval is None:
+    if not (summary.expected_accuracy_interval or summary.expected):
         print("No expected accuracy: no input was kept from both training and the search. Use evaluate on a test part.")
         return
-    low, high = summary.expected_accuracy_interval
-    groups = f" in {summary.held_out_groups:,} group(s)" if summary.has_groups else ""
-    print(
-        f"Expected accuracy: {summary.expected_accuracy:.1%} "
-        f"(95% interval {low:.1%} to {high:.1%}, from {summary.held_out_images:,} held-out {kind}s{groups})"
-    )
-    if summary.expected_accuracy - (summary.held_out_accuracy or 1) >= 0.001:
-        print(f"Those scored {summary.held_out_accuracy:.1%}, by networks with less training than the whole ensemble.")
-    print(f"The figure is for new {kind}s from the same source.")
-    if abs((summary.expected_balanced_accuracy or summary.expected_accuracy) - summary.expected_accuracy) > 0.02:
-        print(
-            f"Expected balanced accuracy, for which every class counts alike: {summary.expected_balanced_accuracy:.1%}"
-        )
+    _print_expected(summary)
     if summary.at_chance and summary.held_out_images < _FEWEST_TO_JUDGE:
         print(f"So few held-out {kind}s cannot show that the model is better than guessing. Give it more {kind}s.")
     elif summary.at_chance:
         print(f"{_AT_CHANCE} Check the labels, or give it more {kind}s or time.")
+
+
+def _print_expected(summary: Summary) -> None:
+    groups = f" in {summary.held_out_groups:,} group(s)" if summary.has_groups else ""
+    source = f"from {summary.held_out_images:,} held-out {summary.input_kind}s{groups}"
+    if (accuracy := summary.expected_accuracy) is not None and summary.expected_accuracy_interval:
+        low, high = summary.expected_accuracy_interval
+        print(f"Expected accuracy: {accuracy:.1%} (95% interval {low:.1%} to {high:.1%}, {source})")
+        if accuracy - (held_out := summary.held_out_accuracy or 1) >= 0.001:
+            print(f"Those scored {held_out:.1%}, by networks with less training than the whole ensemble.")
+        if abs((balanced := summary.expected_balanced_accuracy or accuracy) - accuracy) > 0.02:
+            print(f"Expected balanced accuracy, for which every class counts alike: {balanced:.1%}")
+    if summary.expected:
+        print(
+            "Also expected, with 95% intervals:" if summary.has_classes else f"Expected, with 95% intervals, {source}:"
+        )
+        _print_lines((f"  {name}", _figure_text(name, figure)) for name, figure in summary.expected.items())
+    print(f"The figures are for new {summary.input_kind}s from the same source.")
 
 
 def print_predictions(chunks: Iterable[PredictedChunk], proba: bool, as_json: bool) -> int:
@@ -89,7 +106,7 @@ def print_predictions(chunks: Iterable[PredictedChunk], proba: bool, as_json: bo
         for number, chunk in enumerate(chunks):
             if not number and not as_json:
                 writer.writerow(["input", *map(printable, chunk.target.columns(proba))])
-            for name, answer in zip(chunk.inputs, chunk.target.answers(chunk.probabilities, proba), strict=True):
+            for name, answer in zip(chunk.inputs, chunk.target.answers(chunk.predictions, proba), strict=True):
                 if as_json:
                     print(", " * bool(answered) + json.dumps({"input": name} | answer), end="")
                 else:
@@ -114,20 +131,45 @@ def print_evaluation(evaluation: Evaluation, as_json: bool) -> None:
     elif evaluation.near_copies is None:
         print("Note: Near copies were not counted: the training images are not at hand, or too many.", file=sys.stderr)
     if as_json:
-        print_json(asdict(evaluation))
+        print_json(evaluation.as_json())
         return
     part = "the test part" if evaluation.part == "test" else "all of the data, which has no test part"
     skipped = f"; {len(evaluation.skipped):,} left out" * bool(evaluation.skipped)
-    lines = [
-        ("images", f"{evaluation.images:,} ({part}{skipped})"),
-        ("accuracy", f"{evaluation.accuracy:.2%}"),
-        ("balanced_accuracy", f"{evaluation.balanced_accuracy:.2%}"),
-        ("nll", f"{evaluation.nll:.4f}"),
-        ("ece", f"{evaluation.ece:.4f}"),
-        *((f"recall {printable(str(c.label))}", f"{c.recall:.2%} of {c.images:,}") for c in evaluation.classes),
-        *((f"member {m.candidate}", f"{m.accuracy:.2%} (weight {m.weight:.2f})") for m in evaluation.members),
-    ]
-    print("\n".join([f"{name:<18} {value}" for name, value in lines] + [_AT_CHANCE] * evaluation.at_chance))
+    details, lines = evaluation.details, [("images", f"{evaluation.images:,} ({part}{skipped})")]
+    lines += [(name, _figure_text(name, figure)) for name, figure in evaluation.figures.items()]
+    lines += [("positive class", str(details["positive"]))] if "positive" in details else []
+    for table, noun in (("classes", "class"), ("labels", "label"), ("columns", "column")):
+        lines += [_row(noun, row) for row in details.get(table, ()) if len(details[table]) > 1]
+    _print_lines(lines + [_row("member", member) for member in evaluation.members])
+    if details["at_chance"]:
+        print(_AT_CHANCE)
+
+
+def _print_lines(lines: Iterable[tuple[str, str]]) -> None:
+    for name, text in lines:
+        print(printable(f"{name:<24} {text}"))
+
+
+def _row(noun: str, row: dict[str, Any]) -> tuple[str, str]:
+    """Return a row of a table as a line. Its first cell names it."""
+    (_, name), *cells = row.items()
+    return f"{noun} {name}", ", ".join(f"{key} {_number_text(key, value)}" for key, value in cells)
+
+
+def _figure_text(name: str, figure: Figure) -> str:
+    ends = " to ".join(_number_text(name, end) for end in figure.interval or ())
+    return _number_text(name, figure.value) + f" ({ends})" * bool(ends)
+
+
+def _number_text(name: str, value: float | None) -> str:
+    if value is None or isinstance(value, int):
+        return "unknown" if value is None else f"{value:,}"
+    return f"{value:.2%}" if name in _SHARES else f"{value:,.0f}" if abs(value) >= 1000 else f"{value:#.4g}"
+
+
+def _text(value: Any) -> str:
+    """Return a CSV cell for a name, or for a list of labels."""
+    return spreadsheet_text(";".join(map(str, value)) if isinstance(value, list) else str(value))
 
 
 def _cells(values: Iterable[Any]) -> Iterator[str]:
@@ -135,8 +177,11 @@ def _cells(values: Iterable[Any]) -> Iterator[str]:
     for value in values:
         if isinstance(value, dict):
             yield from _cells(value.values())
+        elif isinstance(value, float):
+            # A tiny measurement would lose its digits.
+            yield text if float(text := f"{value:.{_DECIMALS}f}") == value else str(value)
         else:
-            yield f"{value:.{_DECIMALS}f}" if isinstance(value, float) else spreadsheet_text(str(value))
+            yield _text(value)
 
 
 def _print_problems(problems: Iterable[str]) -> None:

@@ -10,6 +10,7 @@ from avidity.data.images import (
     CHUNK_ELEMENTS,
     Canvas,
     Chunk,
+    Images,
     LabelledImages,
     Pixels,
     as_floats,
@@ -24,7 +25,7 @@ from avidity.data.layouts import MOST_LIKELY_BANDS, USUAL_BANDS, arranged, usual
 from avidity.data.no_data import Extremes, extremes
 from avidity.data.pictures import NO_SPACING, stored_type
 from avidity.errors import AvidityError
-from avidity.task import Label
+from avidity.task import Cell
 
 _SAMPLE_SIZE = 32
 """The most images in the sample of an array."""
@@ -167,10 +168,21 @@ def checksums(pixels: Pixels) -> list[int]:
 
 def labelled_arrays(images: NDArray[Any], labels: NDArray[Any], origin: str) -> LabelledImages:
     """Pair an array of images with an array of labels. `origin` names them in messages."""
-    part = LabelledImages(ArrayImages(images, origin), as_labels(labels, origin))
+    part = with_labels(ArrayImages(images, origin), labels, origin)
     if len(part.images) != len(part.labels):
         raise AvidityError(f"{origin} has {len(images)} images but {len(labels)} labels. Give one label per image.")
     return part
+
+
+def with_labels(images: Images, labels: NDArray[Any], origin: str) -> LabelledImages:
+    """Pair images with a vector of labels, or with a matrix that has a column for each label."""
+    if labels.ndim == 2 and labels.shape[1] > 1:
+        rows = list(zip(*(as_labels(column, origin) for column in labels.T), strict=True))
+        return LabelledImages(images, rows, label_columns=tuple(map(str, range(labels.shape[1]))))
+    if labels.shape[1:] not in ((), (1,)) or not labels.ndim:
+        raise AvidityError(f"The labels of {origin} have shape {labels.shape}. Give a label, or a row, for each image.")
+    refuse_missing(labels, "Label", origin)
+    return LabelledImages(images, as_labels(labels.ravel(), origin), label_columns=("y",))
 
 
 def refuse_missing(values: Any, kind: str, origin: str) -> None:
@@ -180,28 +192,20 @@ def refuse_missing(values: Any, kind: str, origin: str) -> None:
     """
     if isinstance(values, np.ndarray) and values.dtype.kind in "biuSU":
         return
+    if isinstance(values, np.ndarray) and values.dtype.kind == "f" and not np.isnan(values).any():
+        return
     for (row, *_), value in np.ndenumerate(np.atleast_1d(np.asarray(values, dtype=object))):
         if not isinstance(value, str) and str(value) in ("None", "nan", "NaN", "<NA>", "NaT"):
             raise AvidityError(f"{kind} {row} of {origin} is missing. Give it one, or leave its image out.")
 
 
-def as_labels(labels: NDArray[Any], origin: str) -> list[Label]:
-    """Convert an array of labels (a vector, a single column or one-hot rows) to a list of integers or strings."""
-    if labels.ndim == 2 and labels.shape[1] == 1:
-        labels = labels[:, 0]
-    elif labels.ndim == 2 and np.isin(labels, (0, 1)).all() and (labels.sum(1) == 1).all():
-        labels = labels.argmax(1)
-    if labels.ndim != 1:
-        raise AvidityError(f"The labels of {origin} have shape {labels.shape}. Give exactly one class for each image.")
+def as_labels(labels: NDArray[Any], origin: str) -> list[Cell]:
+    """Convert a vector of labels to a list of plain values. A float that is a whole number becomes an integer."""
     if labels.dtype.kind == "f":
-        whole = np.isfinite(labels) & (labels == labels.round())
-        if not whole.all():
-            raise AvidityError(
-                f"Label {whole.argmin()} of {origin} is {labels[whole.argmin()]}. Classes are whole numbers or text."
-            )
-        return labels.astype(np.int64).tolist()
+        if np.isinf(labels).any():
+            raise AvidityError(f"Label {np.isinf(labels).argmax()} of {origin} is infinite. Correct it.")
+        return [int(value) if value.is_integer() else value for value in labels.astype(np.float64).tolist()]
     if labels.dtype.kind == "O":
-        refuse_missing(labels, "Label", origin)
         inferred = np.array(labels.tolist())
         return as_labels(inferred, origin) if inferred.dtype != object else labels.astype(str).tolist()
     if labels.dtype.kind == "S":

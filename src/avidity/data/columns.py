@@ -1,4 +1,4 @@
-"""Finds the label column and the split columns in a table of images that was read from CSV or Parquet."""
+"""Finds the label columns and the split columns in a table of images that was read from CSV or Parquet."""
 
 import re
 from collections.abc import Mapping, Sequence
@@ -8,9 +8,11 @@ from functools import partial
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.images import LabelledImages
 from avidity.data.individuals import names_individuals
+from avidity.data.numbers import are_answers
 from avidity.data.part_columns import assign_parts, part_columns
 from avidity.data.parts import Part, Source
 from avidity.errors import AvidityError, some
+from avidity.settings import DataSettings
 from avidity.task import Label
 
 _LABEL_HEADINGS = ("label", "labels", "class", "classes", "classname", "classlabel", "category", "target")
@@ -54,34 +56,51 @@ def find_column(headings: Sequence[str], wanted: str) -> str | None:
     return wanted if wanted in headings else next(alike, None)
 
 
-def table_parts(table: Table, label: str | None) -> Source:
-    """Return the splits of a table. `label` is the heading of the label column, or None to detect it."""
+def table_parts(table: Table, settings: DataSettings) -> Source:
+    """Return the splits of a table. Its label columns are detected, unless the settings name them."""
     split_columns = part_columns(table.columns)
-    label_column = _label_column(table, label, [heading for heading in table.columns if heading not in split_columns])
-    split_columns.pop(label_column, None)
+    unassigned = [heading for heading in table.columns if heading not in split_columns]
+    headings = _named_columns(table, settings.label) if settings.label else _label_columns(table, unassigned, settings)
+    split_columns = {heading: column for heading, column in split_columns.items() if heading not in headings}
     parts, notes = assign_parts(split_columns, table.places)
-    is_only_candidate = len(table.columns) == len(split_columns) + 1
-    if not (label or heading_key(label_column) == "label" or (is_label_heading(label_column) and is_only_candidate)):
-        notes.append(f"The labels are taken from {label_column}.")
+    is_plain = heading_key(headings[0]) == "label" or (is_label_heading(headings[0]) and len(unassigned) == 1)
+    if not (settings.label or is_plain or headings[1:]):
+        notes.append(f"The labels are taken from {headings[0]}.")
     rows: dict[Part, list[int]] = {}
     for row, part in enumerate(parts):
         rows.setdefault(part, []).append(row)
-    return {part: partial(_labelled, table, label_column, tuple(notes), part_rows) for part, part_rows in rows.items()}
+    load = partial(_labelled, table, headings, tuple(notes), may_be_empty=settings.task == "multilabel")
+    return {part: partial(load, part_rows) for part, part_rows in rows.items()}
 
 
-def _label_column(table: Table, asked: str | None, unassigned: Sequence[str]) -> str:
-    """Return the heading of the label column. `asked` is the --label option; `unassigned` omits the split columns."""
-    headings = list(table.columns)
-    if asked:
-        found = [heading for heading in [find_column(headings, asked)] if heading]
-    else:
-        found = [heading for heading in headings if heading_key(heading) == "label"] or _likely_labels(unassigned)
+def _named_columns(table: Table, asked: str | Sequence[str]) -> tuple[str, ...]:
+    """Return the headings that --label names. Commas separate them, unless a heading has the commas too."""
+    headings, found = list(table.columns), []
+    for text in [asked] if isinstance(asked, str) else asked:
+        for name in [text] if find_column(headings, text) else map(str.strip, text.split(",")):
+            if not (heading := find_column(headings, name)):
+                raise _no_labels(table, f"has no column '{name}'")
+            found.append(heading)
+    return tuple(dict.fromkeys(found))
+
+
+def _label_columns(table: Table, unassigned: Sequence[str], settings: DataSettings) -> tuple[str, ...]:
+    """Return the headings of the columns that hold the labels. `unassigned` omits the split columns."""
+    found = [heading for heading in table.columns if heading_key(heading) == "label"] or _likely_labels(unassigned)
     if len(found) == 1:
-        return found[0]
-    if not headings:
-        raise AvidityError(f"{table.origin} has no labels. Add a column called label.")
-    problem = f"has no column '{asked}'" if asked else "has no single column that clearly holds the labels"
-    raise AvidityError(f"{table.origin} {problem}. Call that column label, or name it with --label: {some(headings)}.")
+        return (found[0],)
+    group = find_column(unassigned, settings.group or "")
+    rest = [own for own in unassigned if heading_key(own) not in (*_ROW_NUMBERS, *_NEVER_GUESSED) and own != group]
+    flags = tuple(heading for heading in rest if are_answers(table.columns[heading]) and not names_individuals(heading))
+    if not found and len(flags) > 1 and settings.task != "regression":
+        return flags
+    raise _no_labels(table, "has no single column that clearly holds the labels")
+
+
+def _no_labels(table: Table, problem: str) -> AvidityError:
+    if not (headings := list(table.columns)):
+        return AvidityError(f"{table.origin} has no labels. Add a column called label.")
+    return AvidityError(f"{table.origin} {problem}. Call that column label, or name it with --label: {some(headings)}.")
 
 
 def _likely_labels(headings: Sequence[str]) -> list[str]:
@@ -96,18 +115,32 @@ def _likely_labels(headings: Sequence[str]) -> list[str]:
     return rest if [keys[heading] for heading in rest] == ["y"] else []
 
 
-def _labelled(table: Table, label_column: str, notes: tuple[str, ...], rows: Sequence[int]) -> LabelledImages:
-    """Return these rows of a table as labelled images. Raise if a label is missing or is spelled in two ways."""
+def _labelled(
+    table: Table, headings: tuple[str, ...], notes: tuple[str, ...], rows: Sequence[int], *, may_be_empty: bool
+) -> LabelledImages:
+    """Return these rows of a table as labelled images."""
     columns = {name: [cells[row] for row in rows] for name, cells in table.columns.items()}
-    labels = columns[label_column]
+    files, paths, places = (
+        [table.files[row] for row in rows],
+        *([own[row] for row in rows] for own in (table.paths, table.places)),
+    )
+    if not (headings[1:] or may_be_empty):
+        _require_labels(columns[headings[0]], places)
+    labels = list(zip(*map(columns.__getitem__, headings), strict=True)) if headings[1:] else columns[headings[0]]
+    return LabelledImages(FileImages(files), labels, notes, paths, columns, headings, places)
+
+
+def _require_labels(labels: Sequence[Label], places: Sequence[str]) -> None:
+    """Raise if a label in a lone column is missing."""
     distinct = set(labels)
     blanks = {label for label in distinct if str(label).lower() in _NO_NUMBER}
     numbers = {label for label in distinct if re.fullmatch(r"-?\d+(\.\d+)?", str(label))}
     are_numbers = len(numbers) > 1 and distinct == numbers | blanks
-    for row, label in zip(rows, labels, strict=True):
+    for place, label in zip(places, labels, strict=True):
         if label in _NO_LABEL or (are_numbers and label in blanks):
-            raise AvidityError(f"{table.places[row]} has no label. Give it one, or remove it.")
-        if isinstance(label, str) and label.endswith(".0") and label[:-2] in distinct:
-            raise AvidityError(f"{table.places[row]} has the label {label}, and others {label[:-2]}. Write them alike.")
-    files, paths = [table.files[row] for row in rows], [table.paths[row] for row in rows]
-    return LabelledImages(FileImages(files), labels, notes, paths, columns)
+            cure = "Give it one, or remove it."
+            if set(map(str, distinct)) == {"1", ""}:
+                cure = "The column holds only 1s and empty cells; write 0 where the label is absent."
+            elif any(";" in str(other) for other in distinct):
+                cure += " If an image may have several labels or none, add --task multilabel."
+            raise AvidityError(f"{place} has no label. {cure}")

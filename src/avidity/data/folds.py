@@ -18,6 +18,7 @@ _LARGE_GROUP = 0.1
 """A group is large if it has this share of all images."""
 _STRAY = 0.1
 """A class in a large group is stray if it has less than this share of the group's images."""
+_FEWEST_IN_A_STRATUM = 5
 _NOTHING_TO_HOLD_OUT = (
     "No class has two different images, or with --group two different groups, so none can be held out for scoring. "
     "Add more images, or look whether the labels and groups are the right ones."
@@ -38,6 +39,14 @@ def fold_count(groups: Indices, *, is_one_scored: bool = False) -> int:
     # Where only one fold is scored it needs two groups at least, to show how much groups differ.
     fewest = min(max(round(sources) // 2, 3), 5) if is_one_scored else 5
     return min(count, max(int(sources / ENOUGH_GROUPS), fewest))
+
+
+def merged_strata(strata: Indices, groups: Indices) -> Indices:
+    """Merge the strata that have too few groups to be in every fold. Unlike classes, they need not be kept apart."""
+    sizes = np.bincount(np.unique(np.stack([strata, groups]), axis=1)[0])
+    is_small = (sizes < _FEWEST_IN_A_STRATUM)[strata]
+    is_enough = len(np.unique(groups[is_small])) >= _FEWEST_IN_A_STRATUM
+    return np.unique(np.where(is_small, -1 if is_enough else sizes.argmax(), strata), return_inverse=True)[1]
 
 
 def stratified_order(labels: Indices, groups: Indices | None = None) -> Indices:

@@ -8,7 +8,7 @@ import numpy as np
 from avidity.data.columns import find_column
 from avidity.data.images import LabelledImages
 from avidity.errors import AvidityError, some
-from avidity.task import Indices
+from avidity.task import Indices, Labels
 
 
 def group_names(part: LabelledImages, group: str) -> list[str]:
@@ -56,11 +56,13 @@ def connected(groups: Indices, pairs: Indices) -> Indices:
     return connected_components(links, directed=False)[1][groups].astype(np.int64)
 
 
-def conflicts(duplicates: Indices, labels: Indices) -> list[list[int]]:
+def conflicts(duplicates: Indices, labels: Labels) -> list[list[int]]:
     """Return the rows of each set of identical images whose labels differ. `duplicates` gives each image's set."""
     first = np.unique(duplicates, return_index=True)[1]
     sets: dict[int, list[int]] = {}
-    for row in np.flatnonzero(np.isin(duplicates, duplicates[labels != labels[first][duplicates]])):
+    # An unknown label, which is NaN, differs from no other.
+    differs = (np.abs(labels - labels[first][duplicates]) > 0).reshape(len(labels), -1).any(1)
+    for row in np.flatnonzero(np.isin(duplicates, duplicates[differs])):
         sets.setdefault(duplicates[row], []).append(int(row))
     return list(sets.values())
 

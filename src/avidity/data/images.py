@@ -23,7 +23,7 @@ from avidity.data.layouts import as_picture, reordered
 from avidity.data.no_data import Extremes, Limits, extremes
 from avidity.data.scale import Scale
 from avidity.errors import AvidityError
-from avidity.task import Geometry, Label, resize
+from avidity.task import Cell, Geometry, Label, resize
 from avidity.task.mosaic import MOSAIC_SIDE, mosaic_lines
 from avidity.task.resize import pad, size_within
 from avidity.task.volumes import Extent, on_grid, standardised
@@ -183,13 +183,28 @@ class LabelledImages:
     """The images and labels of one split of a data set."""
 
     images: Images
-    labels: Sequence[Label]
+    labels: Sequence[Cell] | Sequence[tuple[Cell, ...]]
+    """Each image's label as the user gave it: one cell or, with several `label_columns`, a cell for each."""
     notes: tuple[str, ...] = ()
     """Messages for the user about how the data was interpreted."""
     paths: Sequence[str] = ()
     """Each image's path within the data set, with forward slashes. It is empty if the images have no paths."""
     columns: Mapping[str, Sequence[Label]] = field(default_factory=dict)
     """Per-image metadata, such as a patient number, by column heading."""
+    label_columns: tuple[str, ...] = ()
+    """The headings of the columns that hold the labels. There are none where folders give the classes."""
+    places: Sequence[str] = ()
+    """The name of each image's row in a table, such as "Line 3 of labels.csv"."""
+
+    def cells(self) -> list[Sequence[Cell]]:
+        """Return the labels column by column."""
+        return (
+            list(zip(*self.labels, strict=True)) if len(self.label_columns) > 1 else [cast(Sequence[Cell], self.labels)]
+        )
+
+    def place(self, row: int) -> str:
+        """Return how a message refers to the label in that row."""
+        return self.places[row] if self.places else self.images.name(row)
 
 
 class Pacer:

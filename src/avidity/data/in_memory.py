@@ -4,6 +4,7 @@ import io
 import os
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -15,9 +16,9 @@ from PIL import Image
 from torch.utils.data import Dataset, IterableDataset
 
 from avidity.data.array_files import idx_parts
-from avidity.data.arrays import ArrayImages, as_labels, one_or_many, refuse_missing
+from avidity.data.arrays import ArrayImages, one_or_many, refuse_missing, with_labels
 from avidity.data.files import FileImages, ImageFile
-from avidity.data.images import Canvas, Images, LabelledImages
+from avidity.data.images import Canvas, Images
 from avidity.data.pictures import picture_of
 from avidity.data.scratch import Spool
 from avidity.data.sources import Data, InMemory, open_inputs, open_source
@@ -39,15 +40,17 @@ def as_data(X: Any, y: ArrayLike | None, groups: ArrayLike | None) -> Data:
     images, own_labels = _images_and_labels(X)
     if y is None and not own_labels:
         raise AvidityError("There are no labels. Give y, or a Dataset of (image, label) pairs.")
-    columns = {"y": as_labels(as_column(own_labels if y is None else y, "Label", "y"), "y")}
+    part, columns = with_labels(images, as_label_array(own_labels if y is None else y), "y"), {}
+    if len(headings := tuple(map(str, getattr(y, "columns", ())))) == len(part.label_columns):  # A data frame
+        part = replace(part, label_columns=headings)
     if isinstance(groups, str):
         raise AvidityError("groups is a single string. Give a list with each image's patient, plate or video.")
     if groups is not None:
         columns[GROUPS] = [str(group) for group in as_column(groups, "Group", "groups").tolist()]
-    for name, column in columns.items():
+    for name, column in {"y": part.labels, **columns}.items():
         if len(column) != len(images):
             raise AvidityError(f"X has {len(images)} images but {name} has {len(column)} entries. Give one per image.")
-    return InMemory(LabelledImages(images, columns.pop("y"), columns=columns))
+    return InMemory(replace(part, columns=columns))
 
 
 def as_inputs(X: Any, canvas: Canvas) -> list[Images]:
@@ -124,6 +127,12 @@ def _as_npy(image: Image.Image | NDArray[Any]) -> bytes:
     pixels = picture_of(image).decode(None) if isinstance(image, Image.Image) else image
     np.save(file := io.BytesIO(), pixels)
     return file.getvalue()
+
+
+def as_label_array(y: Any) -> NDArray[Any]:
+    """Return labels as an array. Only one of several columns may be missing, which then means unknown."""
+    values = as_array(y)
+    return values if values.ndim == 2 and values.shape[1] > 1 else as_column(y, "Label", "y")
 
 
 def as_column(values: Any, kind: str, origin: str) -> NDArray[Any]:

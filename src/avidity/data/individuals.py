@@ -2,7 +2,7 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from avidity.data.images import LabelledImages
 from avidity.data.parts import PART_NAMES
@@ -33,7 +33,11 @@ def individuals_column(part: LabelledImages) -> str | None:
     """
     ranks = {}
     for heading, cells in part.columns.items():
-        if (level := _level(heading)) is not None and list(cells) != list(part.labels):
+        if (
+            (level := _level(heading)) is not None
+            and heading not in part.label_columns
+            and list(cells) != list(part.labels)
+        ):
             counts = Counter(cell for cell in cells if not is_unknown(cell))
             if counts.total() > len(counts) and not _are_kinds(heading, list(counts)):
                 groups = len(cells) - counts.total() + len(counts)
@@ -68,6 +72,6 @@ def _are_kinds(heading: str, distinct: Sequence[Label]) -> bool:
     return _letters(heading) in _AMBIGUOUS and len(words) <= _MOST_KINDS and not re.search(r"\d", "".join(words))
 
 
-def _has_one_individual_per_class(cells: Sequence[Label], labels: Sequence[Label]) -> bool:
+def _has_one_individual_per_class(cells: Sequence[Label], labels: Sequence[Hashable]) -> bool:
     """Return whether each class has a single individual. None can then be held out, so any other column is better."""
     return len(set(zip(labels, cells, strict=True))) == len(set(labels))

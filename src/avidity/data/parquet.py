@@ -13,14 +13,15 @@ from avidity.data.images import LabelledImages, Pace, Pacer, reading
 from avidity.data.parts import Part, Source, parts_named
 from avidity.data.scratch import Spool
 from avidity.errors import AvidityError, some
+from avidity.settings import DataSettings
 from avidity.task import Label
 
 _BATCH_ROWS = 64
 _ADVICE = "It is not a whole Parquet file; download it again."
 
 
-def parquet_parts(root: Path, shards: Sequence[Path], label: str | None, pace: Pace) -> Source:
-    """Return the splits of a Parquet data set. `label` is the heading of the label column, or None to detect it.
+def parquet_parts(root: Path, shards: Sequence[Path], settings: DataSettings, pace: Pace) -> Source:
+    """Return the splits of a Parquet data set.
 
     A shard's split comes from its own name or its folder's: data/train-00000-of-00002.parquet, or train/0000.parquet.
     """
@@ -34,14 +35,14 @@ def parquet_parts(root: Path, shards: Sequence[Path], label: str | None, pace: P
     if scattered := next((files for files in named.values() if len({shard.parent for shard in files}) > 1), None):
         parents = sorted({str(shard.parent) for shard in scattered})
         raise AvidityError(f"{root} holds several data sets. Give one of their folders: {some(parents)}.")
-    if not label:
+    if not settings.label:
         _refuse_nested_labels(shards[0])
     # Hugging Face calls a data set's only split train, even if a column divides it.
     if named.keys() <= {None, "train"}:
-        return table_parts(read_parquet(shards, pace), label)
+        return table_parts(read_parquet(shards, pace), settings)
 
     def load(part: Part) -> LabelledImages:
-        parts = table_parts(read_parquet(named[part], pace), label)
+        parts = table_parts(read_parquet(named[part], pace), settings)
         if len(parts) > 1 or ("test" in parts and part != "test"):
             raise AvidityError(
                 f"{named[part][0]} is named as the {part} part, but a column assigns its rows to "

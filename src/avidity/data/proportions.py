@@ -1,7 +1,7 @@
 """Chooses between stretching images to the canvas and padding them, which preserves their aspect ratios."""
 
 from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 from dataclasses import replace
 from itertools import zip_longest
 from typing import TypeVar
@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from avidity.data.files import FileImages
 from avidity.data.images import Canvas, LabelledImages
-from avidity.task import Label
 
 Item = TypeVar("Item")
 
@@ -68,9 +67,9 @@ def padded(canvas: Canvas, part: LabelledImages) -> Canvas:
     return replace(canvas, padding=tuple(darkest.median(0).values.nan_to_num().tolist()))
 
 
-def stratified_sample(labels: Sequence[Label]) -> list[int]:
+def stratified_sample(labels: Sequence[Hashable]) -> list[int]:
     """Return a sample of rows that is evenly spaced within each class and cycles through the classes."""
-    rows_of: dict[Label, list[int]] = defaultdict(list)
+    rows_of: dict[Hashable, list[int]] = defaultdict(list)
     for row, label in enumerate(labels):
         rows_of[label].append(row)
     classes = _evenly_spaced(list(rows_of.values()), _SAMPLE_SIZE // _FEWEST_OF_A_CLASS)

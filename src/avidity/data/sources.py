@@ -63,13 +63,13 @@ def open_source(data: Data, settings: DataSettings, pace: Pace = unhurried) -> S
         if any(part.has_images() for part in folder.folders.values()) or not find_shards(path):
             return folder_parts(folder)
     if shards := find_shards(path):
-        return parquet_parts(path, shards, settings.label, pace)
+        return parquet_parts(path, shards, settings, pace)
     if path.suffix.lower() == ".npz":
         return npz_parts(path, settings.group, pace)
     if is_archive(path):
         return folder_parts(unwrapped(without_side_arrays(list_archive(path, pace))))
     if is_spreadsheet(path):
-        return table_parts(read_spreadsheet(path), settings.label)
+        return table_parts(read_spreadsheet(path), settings)
     raise AvidityError(f"{data} is not a kind of data that avidity reads. DATA is {KINDS}.")
 
 

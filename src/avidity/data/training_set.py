@@ -2,26 +2,26 @@
 
 import hashlib
 import math
-import unicodedata
 from collections.abc import Sequence
-from dataclasses import dataclass
-from functools import cached_property
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
 
 import numpy as np
 
 from avidity.data.auto_groups import individual_groups, near_copy_groups
-from avidity.data.folds import ENOUGH_GROUPS, NEVER_HELD_OUT, SET_ASIDE, is_grouped, stratified_order
+from avidity.data.folds import ENOUGH_GROUPS, NEVER_HELD_OUT, SET_ASIDE, is_grouped, merged_strata, stratified_order
 from avidity.data.groups import conflicts, group_names, joined
 from avidity.data.holdout import Holdout, plan_holdout
-from avidity.data.images import LabelledImages, Pace
-from avidity.data.limits import MOST_CLASSES
+from avidity.data.images import Pace
+from avidity.data.labels import encoded, names_in, require_variety
 from avidity.data.sources import Data, open_source
 from avidity.data.store import SCRATCH_SIDE, ImageStore, build_store
+from avidity.data.task_kind import task_kind
 from avidity.errors import AvidityError, some
-from avidity.settings import Metric, Settings
-from avidity.task import Geometry, Indices, Label, Target, Task
+from avidity.settings import Settings, TaskKind
+from avidity.task import Geometry, Indices, Label, Labels, Target, Task
 from avidity.task.arrays import effective_groups
-from avidity.task.classification.target import Classification
+from avidity.task.kinds import fitted_target
 from avidity.task.mosaic import TILE_SIDE, TILES
 
 _LIKE_BLANKS = ("na", "n/a", "nan", "null", "?")
@@ -55,8 +55,10 @@ class DataRecord:
     groups: list[str]
     """The distinct group names that --group gave."""
     classes: tuple[Label, ...]
+    """The names of the classes, the labels or the columns."""
     copies: int
     """How many images are identical to an earlier one."""
+    task: TaskKind = "classification"
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,8 @@ class TrainingSet:
     """The decoded training and validation images, with their labels, groups and folds."""
 
     store: ImageStore
-    classes: tuple[Label, ...]
-    labels: Indices
+    target: Target
+    labels: Labels
     given_groups: Indices
     """Each image's group by identical pixels and by --group."""
     groups: Indices
@@ -82,12 +84,10 @@ class TrainingSet:
     folds: Indices
     record: DataRecord
     trains_on_validation: bool = False
-    metric: Metric = "accuracy"
 
-    @cached_property
-    def target(self) -> Target:
-        is_counted = self.folds == NEVER_HELD_OUT if self.has_validation_part else self.folds != SET_ASIDE
-        return Classification(self.classes, np.bincount(self.labels[is_counted]), self.metric)
+    @property
+    def classes(self) -> tuple[Label, ...]:
+        return self.target.names
 
     @cached_property
     def task(self) -> Task:
@@ -145,17 +145,26 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
     if "train" not in source:
         raise AvidityError(f"{data} has no training part, only {' and '.join(source)}. Add train/ or x_train.")
     train = source["train"]()
-    classes = _classes(data, train)
+    kind, kind_notes = task_kind(train, settings.data)
+    classes = names_in(train, kind, settings.data.order, str(data))
     parts = [train, source["val"]()] if "val" in source else [train]
-    labels = number_labels([label for part in parts for label in part.labels], classes, "The validation part")
+    by_part = [encoded(part, kind, classes, "The validation part") for part in parts]
+    require_variety(train, by_part[0], kind, classes)
+    labels, target = np.concatenate(by_part), fitted_target(kind, classes, by_part[0], settings)
+    strata, has_classes = target.strata(labels), labels.ndim == 1
+    # Samples of the images, and the choice of a canvas, go by the strata.
+    own_strata = np.split(strata, [len(train.labels)])
+    by_stratum = (
+        parts if has_classes else [replace(part, labels=own_strata[at].tolist()) for at, part in enumerate(parts)]
+    )
     named_groups = [name for part in parts for name in group_names(part, group)] if group else []
     for_trunks = settings.uses_trunks and len(labels) <= _MOST_AT_TRUNK_SIDE
     max_side = settings.data.max_side or (_TRUNK_SIDE if for_trunks else SCRATCH_SIDE)
-    store = build_store(parts, max_side, settings.data, pace)
+    store = build_store(by_stratum, max_side, settings.data, pace)
 
-    labels, is_training = labels[store.rows], store.rows < len(train.labels)
-    counts = np.bincount(labels[is_training], minlength=len(classes))
-    if not counts.all():
+    labels, strata, is_training = labels[store.rows], strata[store.rows], store.rows < len(train.labels)
+    counts = np.bincount(strata[is_training], minlength=len(classes))
+    if has_classes and not counts.all():
         raise AvidityError(
             f"No training image of the class '{classes[counts.argmin()]}' can be read. {store.problems[0]}"
         )
@@ -163,67 +172,40 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
     names, disputed = [every_name[row] for row in store.rows], conflicts(store.duplicate_groups, labels)
     identical = store.duplicate_groups
     given = joined(identical, [named_groups[row] for row in store.rows]) if group else identical
-    notes = list(dict.fromkeys([*(note for part in parts for note in part.notes), *store.notes]))
+    notes = list(dict.fromkeys([*(note for part in parts for note in part.notes), *kind_notes, *store.notes]))
     if saved and len(saved.folds) == len(labels):
         holdout = Holdout(given if saved.groups is None else saved.groups, saved.folds)
     else:
         copies = individuals = None
         if settings.data.auto_group:
-            copies = near_copy_groups(store, labels, names, settings.time or math.inf, notes)
+            copies = near_copy_groups(store, strata, names, settings.time or math.inf, notes)
             individuals = None if group else individual_groups(parts, store.rows, notes)
+        if not has_classes:
+            coarsest = reduce(joined, [found.groups for found in (copies, individuals) if found], given)
+            strata = merged_strata(strata, coarsest)
         one_fold = settings.strategy != "auto"
-        holdout = plan_holdout(labels, is_training, given, copies, individuals, settings.data, settings.seed, one_fold)
-    notes += [*holdout.notes, *_notes_on_unscored(classes, labels, holdout.folds)]
-    notes += _notes_on_classes(classes, counts, settings.metric) + _first(store.problems, "Left out. ")
-    listed = [" = ".join(f"{names[row]} ({classes[labels[row]]})" for row in rows[:4]) for rows in disputed]
+        holdout = plan_holdout(strata, is_training, given, copies, individuals, settings.data, settings.seed, one_fold)
+    is_counted = holdout.folds == NEVER_HELD_OUT if holdout.folds.max() == 0 else holdout.folds != SET_ASIDE
+    require_variety(train, labels[is_counted], kind, classes)
+    target = fitted_target(kind, classes, labels[is_counted], settings)
+    notes += holdout.notes
+    if has_classes:
+        notes += _notes_on_unscored(classes, labels, holdout.folds) + _notes_on_classes(classes, counts, target.metric)
+    notes += _first(store.problems, "Left out. ")
+    listed = [" = ".join(f"{names[row]} ({target.label_text(labels[row])})" for row in rows[:4]) for rows in disputed]
     notes += _first(listed, "Identical images have different labels: ")
     repeats = len(labels) - len(np.unique(store.duplicate_groups))
     group_list = sorted(set(named_groups))
-    record = DataRecord(names, store.problems, disputed, notes, store.checksums, group_list, classes, repeats)
-    options = settings.data.train_on_validation, settings.metric
-    return TrainingSet(store, classes, labels, given, holdout.groups, holdout.folds, record, *options)
-
-
-def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:
-    """Return each label's class number. Labels match by name, so 7 in an array and a folder 7 are one class."""
-    known = {_spelling(name): number for number, name in enumerate(classes)}
-    numbers = {label: known.get(_spelling(label)) for label in set(labels)}
-    if unknown := sorted(str(label) for label, number in numbers.items() if number is None):
-        raise AvidityError(
-            f"{holder} has classes that training did not: {some(unknown)}. "
-            f"Remove them or rename them to one of: {some(list(known))}."
-        )
-    return np.array([numbers[label] for label in labels])
-
-
-def _spelling(label: Label) -> str:
-    # macOS and Windows encode an accented letter differently.
-    return unicodedata.normalize("NFC", str(label))
-
-
-def _classes(data: Data, train: LabelledImages) -> tuple[Label, ...]:
-    distinct = sorted(set(train.labels), key=lambda label: (isinstance(label, str), label))
-    classes = tuple({_spelling(label): label for label in distinct}.values())
-    if len(classes) < 2:
-        raise AvidityError(f"{data} has only one class, '{classes[0]}'. A classifier needs images of two or more.")
-    if len(classes) == len(train.labels):
-        raise AvidityError(
-            f"Each of the {len(classes):,} images in {data} has a label of its own. Add more images of each class, or "
-            "look whether the labels are really names or measurements."
-        )
-    if len(classes) > MOST_CLASSES:
-        raise AvidityError(
-            f"{data} has {len(classes):,} classes, and the most is {MOST_CLASSES:,}. "
-            "Look whether its labels are really names or measurements."
-        )
-    return classes
+    record = DataRecord(names, store.problems, disputed, notes, store.checksums, group_list, classes, repeats, kind)
+    trains_on_validation = settings.data.train_on_validation
+    return TrainingSet(store, target, labels, given, holdout.groups, holdout.folds, record, trains_on_validation)
 
 
 def _notes_on_classes(classes: Sequence[Label], counts: Indices, metric: str) -> list[str]:
     notes, folded = [], [str(name).casefold() for name in classes]
     if tiny := [str(name) for name, count in zip(classes, counts, strict=True) if count <= 2]:
         notes.append(f"Classes with one or two training images are kept, but may not be learned: {some(tiny)}.")
-    if counts.max() >= _LOPSIDED * counts.min() and not tiny and metric != "balanced-accuracy":
+    if counts.max() >= _LOPSIDED * counts.min() and not tiny and metric == "accuracy":
         notes.append(
             f"The classes have from {counts.min():,} to {counts.max():,} images. If the rare ones matter as much as "
             "the others, add --metric balanced-accuracy."

@@ -194,4 +194,4 @@ class Engine:
         if not len(rows):
             return results
         score = (data.target.smooth_score if proposal.smooth_score else data.target.score)(predictions, labels)
-        return results | {"score": score, "accuracy": float(data.target.is_right(predictions, labels).mean())}
+        return results | {"score": score, "accuracy": data.target.accuracy(predictions, labels)}

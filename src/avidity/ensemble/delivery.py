@@ -5,14 +5,14 @@ from dataclasses import dataclass, field, replace
 from statistics import fmean
 
 from avidity.data.training_set import TrainingSet
-from avidity.engine import History, Trial
+from avidity.engine import HeldOut, History, Trial
 from avidity.engine.history import weight_ancestry
 from avidity.ensemble.limits import Limits
 from avidity.ensemble.model import EnsembleRecord, MemberRecord
 from avidity.ensemble.out_of_fold import out_of_fold_average
 from avidity.ensemble.selection import Candidate, Selector
 from avidity.errors import AvidityError
-from avidity.task import Calibration, Estimate
+from avidity.task import BaseCalibration, Estimate
 from avidity.training.device import TOO_LARGE
 
 _BONUS_FOR_ALL_IMAGES = 1.6
@@ -30,7 +30,7 @@ class Selection:
 
     weights: dict[int, float]
     """By trial id. They sum to 1."""
-    calibration: Calibration
+    calibration: BaseCalibration
     estimate: Estimate | None = None
     """None where no image was kept from both training and the search."""
     temperatures: dict[int, float] = field(default_factory=dict)
@@ -102,9 +102,8 @@ class EnsembleBuilder:
         if not all(member.may_be_member and member.scored_images for member in members):
             return Selection(weights, target.prior_calibration)
         rows, predictions = out_of_fold_average([(self.history.held_out(m), weights[m.id]) for m in members])
-        labels, groups = self.data.labels[rows], self.data.groups[rows]
-        estimate = target.estimate(self._selector.cross_calibrated(predictions, rows), labels, groups)
-        return Selection(weights, target.calibrate(predictions, labels), estimate)
+        estimate = self._selector.estimate(HeldOut(rows, self._selector.cross_calibrated(predictions, rows)))
+        return Selection(weights, target.calibrate_with_thresholds(predictions, self.data.labels[rows]), estimate)
 
     def within_limits(self, selection: Selection) -> Selection:
         """Keep as many members as the limits allow, by priority. If they allow none, keep the smallest."""

@@ -14,7 +14,7 @@ from avidity.ensemble.model import Ensemble, EnsembleRecord, MemberRecord, assem
 from avidity.errors import AvidityError
 from avidity.models import Architecture, cost_of
 from avidity.runs.summary import Summary
-from avidity.task import Calibration, View
+from avidity.task import View
 
 _LATENCY_MARGIN = 1.15
 """A network must fit with this factor to spare, because timings vary."""
@@ -74,7 +74,7 @@ class Limits:
 
     def _latency(self, architecture: Architecture, views: tuple[View, ...]) -> float:
         member = MemberRecord.of(self._data, 0, 1.0, architecture, views)
-        return _LATENCY_MARGIN * _timed(EnsembleRecord.of(self._data, [member], Calibration()))
+        return _LATENCY_MARGIN * _timed(EnsembleRecord.of(self._data, [member], self._data.target.prior_calibration))
 
 
 @lru_cache(4096)

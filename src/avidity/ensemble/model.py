@@ -1,7 +1,8 @@
 """The delivered model: a calibrated, weighted average of networks. It needs nothing but a run folder."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
+from functools import cached_property
 from typing import Any, cast
 
 import torch
@@ -13,9 +14,11 @@ from avidity.data.training_set import TrainingSet
 from avidity.models import AnyArchitecture, Architecture, Preprocess, build_network, to_device
 from avidity.models.folding import fold_normalisation
 from avidity.runs.folder import MODEL, RunFolder, weights_file
-from avidity.task import Calibration, Label, Target, View
-from avidity.task.classification.target import Classification
+from avidity.settings import Metric, TaskKind
+from avidity.task import BaseCalibration, Label, Target, View
+from avidity.task.kinds import saved_target
 from avidity.task.mosaic import cut_mosaic
+from avidity.task.regression.scale import Scale
 
 
 @dataclass(frozen=True)
@@ -49,6 +52,7 @@ class EnsembleRecord:
     """The whole ensemble without its weights, as model.json describes it."""
 
     classes: tuple[Label, ...]
+    """The names of the classes, the labels or the columns."""
     canvas: Canvas
     peak: float
     """The largest magnitude among the training pixels."""
@@ -57,19 +61,32 @@ class EnsembleRecord:
     offsets: tuple[float, ...] = ()
     stopped_at: float | None = None
     """For a network that stands in until a stopped run's members are finished, its accuracy."""
+    task: TaskKind = "classification"
+    metric: Metric | None = None
+    positive: int = 1
+    scales: tuple[Scale, ...] = ()
+    # The rest of the calibration. Each kind of task uses some of these.
+    thresholds: tuple[float, ...] = ()
+    slopes: tuple[float, ...] = ()
+    stretches: tuple[float, ...] = ()
+    margins: tuple[float, ...] = ()
+    never_negative: tuple[bool, ...] = ()
 
     @classmethod
-    def of(cls, data: TrainingSet, members: Sequence[MemberRecord], calibration: Calibration) -> "EnsembleRecord":
-        pixels = data.store.format
-        return cls(data.classes, pixels.canvas, pixels.peak, tuple(members), **vars(calibration))
+    def of(cls, data: TrainingSet, members: Sequence[MemberRecord], calibration: BaseCalibration) -> "EnsembleRecord":
+        pixels, target = data.store.format, data.target
+        of_target: dict[str, Any] = {"task": target.kind, "metric": target.metric} | target.saved_fields()
+        return cls(target.names, pixels.canvas, pixels.peak, tuple(members), **of_target, **vars(calibration))
 
-    @property
+    @cached_property
     def target(self) -> Target:
-        return Classification(self.classes)
+        target = saved_target(self.task, self.classes, self.metric, self.scales, self.positive)
+        return target.with_thresholds(self.thresholds)
 
-    @property
-    def calibration(self) -> Calibration:
-        return Calibration(self.temperature, self.offsets)
+    @cached_property
+    def calibration(self) -> BaseCalibration:
+        kind = self.target.calibration_type
+        return kind(**{field.name: getattr(self, field.name) for field in fields(kind)})
 
     @property
     def has_tiles(self) -> bool:
@@ -81,7 +98,7 @@ class Member(nn.Module):
 
     def __init__(self, record: MemberRecord, target: Target) -> None:
         super().__init__()
-        self.target, self.views, self.calibration = target, record.views, Calibration(record.temperature)
+        self.target, self.views, self.calibration = target, record.views, target.calibration_type(record.temperature)
         self.preprocess = Preprocess(record.architecture.input, record.mean, record.std)
         self.network = build_network(record.architecture)
 
@@ -95,7 +112,7 @@ class Ensemble(nn.Module):
 
     def __init__(self, record: EnsembleRecord, members: list[Member]) -> None:
         super().__init__()
-        self.record = record
+        self.record, self._calibration = record, record.calibration
         self.members = nn.ModuleList(members)
 
     def forward(self, pixels: Tensor) -> Tensor:
@@ -118,7 +135,7 @@ class Ensemble(nn.Module):
 
     def combine(self, by_member: Tensor) -> Tensor:
         weights = by_member.new_tensor([member.weight for member in self.record.members])
-        return self.record.calibration((by_member * weights[:, None, None]).sum(0))
+        return self._calibration((by_member * weights[:, None, None]).sum(0))
 
 
 def load_ensemble(run: RunFolder) -> Ensemble:

@@ -13,7 +13,7 @@ from avidity.engine.history import read_held_out
 from avidity.ensemble.model import EnsembleRecord
 from avidity.errors import AvidityError
 from avidity.runs.folder import DATA, FOLDS, MODEL, RunFolder, held_out_file
-from avidity.task import Calibration, Indices, Mask, Predictions
+from avidity.task import Indices, Labels, Numbers, Predictions
 
 
 @dataclass(frozen=True)
@@ -21,14 +21,15 @@ class OutOfFold:
     """The ensemble's predictions for the training images in `rows`, beside their labels."""
 
     rows: Indices
-    labels: Indices
+    labels: Labels
     predictions: Predictions
-    is_right: Mask
+    mistakes: Numbers
+    """How glaring each image's mistake is, or 0 where there is none."""
 
     def surest_mistakes(self, count: int) -> Indices:
-        """Return the positions, among `rows`, of the most confident wrong predictions."""
-        wrong = np.flatnonzero(~self.is_right)
-        return wrong[np.argsort(-self.predictions[wrong].max(1), kind="stable")[:count]]
+        """Return the positions, among `rows`, of the most glaring mistakes."""
+        wrong = np.flatnonzero(self.mistakes)
+        return wrong[np.argsort(-self.mistakes[wrong], kind="stable")[:count]]
 
 
 def out_of_fold_average(members: Sequence[tuple[HeldOut, float]]) -> HeldOut:
@@ -46,12 +47,14 @@ def out_of_fold(run: RunFolder) -> OutOfFold | None:
     record, members = run.read_record(MODEL, EnsembleRecord), []
     for member in (member for member in record.members if run.has(held_out_file(member.scored_trial))):
         if len((own := read_held_out(run, member.scored_trial, member.views)).rows):
-            members.append((HeldOut(own.rows, Calibration(member.temperature).apply(own.predictions)), member.weight))
+            members.append(
+                (HeldOut(own.rows, record.target.tempered(own.predictions, member.temperature)), member.weight)
+            )
     if not members:
         return None
     rows, averaged = out_of_fold_average(members)
     labels, predictions = run.read_tensors(FOLDS)["labels"].numpy()[rows], record.calibration.apply(averaged)
-    return OutOfFold(rows, labels, predictions, record.target.is_right(predictions, labels))
+    return OutOfFold(rows, labels, predictions, record.target.mistakes(predictions, labels))
 
 
 def out_of_fold_table(path: Path) -> list[dict[str, Any]]:

@@ -11,7 +11,7 @@ from avidity.engine.engine import Workspace
 from avidity.ensemble.delivery import EnsembleBuilder
 from avidity.ensemble.model import EnsembleRecord, MemberRecord
 from avidity.runs.folder import MODEL, weights_file
-from avidity.task import Calibration
+from avidity.task import BaseCalibration, Scored
 
 _UNFINISHED = -1
 """Takes the place of a trial's id, for a network that is not in the journal."""
@@ -54,7 +54,9 @@ def _unfinished_if_better(workspace: Workspace, to_beat: float, *, has_members: 
     if not np.isfinite(predictions := outcome.predictions(views)).all():
         return None
     target, labels = data.target, data.labels[rows]
-    calibration = target.calibrate(predictions, labels) if len(split.scoring) else target.prior_calibration
+    calibration = (
+        target.calibrate_with_thresholds(predictions, labels) if len(split.scoring) else target.prior_calibration
+    )
     member = MemberRecord.of(data, _UNFINISHED, 1.0, proposal.architecture, views)
     record, score = _alone(data, member, HeldOut(rows, predictions), calibration)
     if score <= to_beat:
@@ -64,8 +66,9 @@ def _unfinished_if_better(workspace: Workspace, to_beat: float, *, has_members: 
 
 
 def _alone(
-    data: TrainingSet, member: MemberRecord, scored: HeldOut, calibration: Calibration
+    data: TrainingSet, member: MemberRecord, scored: HeldOut, calibration: BaseCalibration
 ) -> tuple[EnsembleRecord, float]:
     """Return the record of an ensemble of that one network, and its score."""
-    score = data.target.metric_of(data.target.estimate(calibration.apply(scored.predictions), data.labels[scored.rows]))
+    calibrated = Scored(calibration.apply(scored.predictions), data.labels[scored.rows], data.groups[scored.rows])
+    score = data.target.metric_of(data.target.estimate(calibrated, is_cross_validated=False))
     return replace(EnsembleRecord.of(data, [member], calibration), stopped_at=score), score

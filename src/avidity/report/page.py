@@ -1,7 +1,5 @@
 """Fills the template from a run folder, finished or not, and from nothing else."""
 
-import os
-from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -11,18 +9,17 @@ from plotly.offline import get_plotlyjs
 from avidity.data.training_set import DataRecord
 from avidity.engine.history import read_journal
 from avidity.ensemble.model import EnsembleRecord, MemberRecord
-from avidity.ensemble.out_of_fold import OutOfFold, out_of_fold
+from avidity.ensemble.out_of_fold import out_of_fold
 from avidity.models import cost_of
 from avidity.models.chain.architecture import Chain
 from avidity.report import charts
+from avidity.report.answers import describe_answers
 from avidity.report.outlook import outlook
-from avidity.report.thumbnails import MISTAKES, SAMPLES, as_url, read_thumbnails
+from avidity.report.thumbnails import SAMPLES, as_url, read_thumbnails
 from avidity.runs.folder import DATA, FOLDS, MODEL, REPORT, SUMMARY, RunFolder
 from avidity.runs.summary import Summary
-from avidity.task.classification.metrics import expected_calibration_error
+from avidity.task.kinds import saved_target
 from avidity.terminal import printable
-
-_MOST_CONFUSIONS = 10
 
 
 def write_report(run: RunFolder) -> Path:
@@ -40,24 +37,25 @@ def _contents(run: RunFolder) -> dict[str, Any]:
     model = run.read_record(MODEL, EnsembleRecord) if run.has(MODEL) else None
     data, journal = run.read_record(DATA, DataRecord), read_journal(run)
     labels = run.read_tensors(FOLDS)["labels"].tolist() if run.has(FOLDS) else []
-    classes, names = model.classes if model else data.classes, data.names
+    target, names = model.target if model else saved_target(data.task, data.classes or ("",)), data.names
+    has_names = bool(model or data.classes)
     members = {member.candidate: member for member in (model.members if model else ())}
     weights = {number: member.weight for number, member in members.items() if number >= 0}
     scored = {number: journal[members[number].scored_trial] for number in weights}
     highlighted = {trial.id for trial in scored.values()} | set(weights)
     answers, thumbnails = out_of_fold(run) if model else None, read_thumbnails(run)
 
-    figures = {}
+    figures, described = describe_answers(answers, target, names, thumbnails) if answers else ({}, None)
     if journal:
         figures["tree"] = charts.family_tree(journal, set(weights))
     if best := max((trial.accuracy for trial in charts.with_scores(journal)), default=None):
         figures["time"] = charts.score_over_time(journal, highlighted)
-        figures["size"] = charts.accuracy_against_size(journal, highlighted)
+        figures["size"] = charts.accuracy_against_size(journal, highlighted, target.accuracy_name)
     if answers:
         accuracies = {number: trial.accuracy for number, trial in scored.items() if trial.scored_images}
-        figures["members"] = charts.members_against_ensemble(accuracies, float(answers.is_right.mean()))
-        figures["confusion"] = charts.confusion_matrix(answers, classes)
-        figures["calibration"] = charts.calibration(answers)
+        # A saved multi-label model does not hold the labels' shares, which its R² is measured against.
+        together = None if target.kind == "multilabel" else target.accuracy(answers.predictions, answers.labels)
+        figures["members"] = charts.members_against_ensemble(accuracies, together, target.accuracy_name)
 
     leader = max(members.values(), key=lambda member: member.weight, default=None)
     seen = leader.architecture.input if leader else journal[-1].architecture.input if journal else None
@@ -72,13 +70,19 @@ def _contents(run: RunFolder) -> dict[str, Any]:
         "best": best,
         "outlook": outlook(summary, journal, weights) if summary and weights else None,
         "seen": seen,
-        "samples": [(as_url(image, size), classes[labels[row]] if classes else "") for row, image in samples],
+        "samples": [
+            (as_url(image, size), target.label_text(labels[row]) if has_names else "") for row, image in samples
+        ],
         "figures": figures,
         "drawings": _drawings(list(members.values())),
-        "answers": answers and _mistakes(answers, classes, names, thumbnails),
+        "answers": described,
+        "task": target.kind,
+        "accuracy_name": target.accuracy_name,
         "skipped": data.skipped,
         "copies": data.copies,
-        "conflicts": [[(names[row], classes[labels[row]]) for row in rows] for rows in data.conflicts if classes],
+        "conflicts": [
+            [(names[row], target.label_text(labels[row])) for row in rows] for rows in data.conflicts if has_names
+        ],
         "notes": [note for note in data.notes if not note.startswith(("Left out", "Identical"))],
     }
 
@@ -92,26 +96,3 @@ def _drawings(members: list[MemberRecord]) -> list[dict[str, Any]]:
         drawing = {"members": own, "input": str(architecture.input), "layers": list(zip(layers, shapes, strict=True))}
         drawings.append(drawing | {"cost": cost_of(architecture), "passes": architecture.passes})
     return drawings
-
-
-def _mistakes(answers: OutOfFold, classes: Any, names: list[str], thumbnails: dict[int, Any]) -> dict[str, Any]:
-    wrong, confidence, predicted = ~answers.is_right, answers.predictions.max(1), answers.predictions.argmax(1)
-    pairs = Counter(zip(answers.labels[wrong].tolist(), predicted[wrong].tolist(), strict=True))
-    listed = _MOST_CONFUSIONS if len(classes) > charts.MOST_COUNTED else 0
-    folder = os.path.commonprefix(names).rpartition(os.sep)[0]  # noqa: RUF071 - they need not be paths
-    mistakes = [
-        {
-            "url": as_url(thumbnails[row]) if (row := int(answers.rows[place])) in thumbnails else None,
-            "name": names[row].removeprefix(folder + os.sep),
-            "label": classes[answers.labels[place]],
-            "answer": classes[predicted[place]],
-            "confidence": float(confidence[place]),
-        }
-        for place in answers.surest_mistakes(MISTAKES)
-    ]
-    return {
-        "images": len(answers.rows),
-        "ece": expected_calibration_error(confidence, answers.is_right),
-        "confusions": [(classes[a], classes[b], count) for (a, b), count in pairs.most_common(listed)],
-        "mistakes": mistakes,
-    }

@@ -31,7 +31,14 @@ def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
         return {"classes": [], "copies": 0} | record
     if name != "run.json":
         return record
-    return _with_immunes_settings(_manifest_in_format_2(record) if record.get("format") == 1 else record)
+    return _with_task(_with_immunes_settings(_manifest_in_format_2(record) if record.get("format") == 1 else record))
+
+
+def _with_task(manifest: dict[str, Any]) -> dict[str, Any]:
+    """A run from before there were other tasks took any labels as classes."""
+    if "data" not in (settings := manifest.get("settings", {})):
+        return manifest
+    return manifest | {"settings": settings | {"data": {"task": "classification"} | settings["data"]}}
 
 
 def _with_immunes_settings(manifest: dict[str, Any]) -> dict[str, Any]:

@@ -1,6 +1,10 @@
 """What a finished fit says of itself. docs/commands.md explains the fields."""
 
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from avidity.settings import TaskKind
+from avidity.task.intervals import Figure, flattened
 
 
 @dataclass(frozen=True)
@@ -41,13 +45,33 @@ class Summary:
     seconds: float
     device: str
     race: tuple[RacedKind, ...]
+    task: TaskKind = "classification"
+    expected: dict[str, Figure] = field(default_factory=dict)
+    """The task's metrics other than accuracy, by the names that `evaluate` gives them."""
+
+    def as_json(self) -> dict[str, Any]:
+        """Return what --json prints, where each expected metric is also a number at the top level."""
+        return asdict(self) | flattened(self.expected, "expected_")
+
+    @property
+    def has_classes(self) -> bool:
+        return self.task in ("classification", "ordinal")
+
+    @property
+    def task_in_words(self) -> str:
+        """What the inputs are labelled with, as in "images of 3 classes"."""
+        count = len(self.classes)
+        words = {"classification": f"of {count} classes", "ordinal": f"of {count} grades"}
+        return words.get(
+            self.task, f"with {count} {'label' if self.task == 'multilabel' else 'number'}{'s' * (count > 1)}"
+        )
 
     @property
     def race_in_words(self) -> list[str]:
         """Sentences that say which kinds of network were tried, and which won. There are none without a race."""
         sentences, last = [], max((kind.heats for kind in self.race), default=0)
         for stayed, opening in (
-            (True, "After a short race, the accuracies were"),
+            (True, f"After a short race, the {'accuracies' if self.has_classes else 'values of R²'} were"),
             (False, "These dropped out earlier"),
         ):
             kinds = (kind for kind in self.race if (kind.heats == last) == stayed)

@@ -6,11 +6,15 @@ import numpy as np
 from numpy.typing import NDArray
 
 Label = int | str
+Cell = int | float | str
+"""A label as the user gave it, in a table or an array."""
+Labels = NDArray[Any]
+"""Images' labels: a class number each, or a float32 row each, of numbers or of 1, 0 and NaN for unknown."""
 Indices = NDArray[np.int64]
 Mask = NDArray[np.bool_]
 Numbers = NDArray[np.float64]
 Predictions = NDArray[np.floating[Any]]
-"""A model's predictions, of shape (images, outputs). For classification they are class probabilities."""
+"""A model's predictions, with a row for each image. For classification they are class probabilities."""
 
 
 def standard_error(values: Numbers) -> float:

@@ -4,11 +4,8 @@ from dataclasses import dataclass, field
 from typing import Literal
 
 from avidity.task.axes import AxisStatistics
-from avidity.task.classification.target import Classification
 from avidity.task.geometry import Geometry
-
-Target = Classification
-"""What is predicted. A new kind of target has Classification's methods, and joins this alias as a union."""
+from avidity.task.target import Target
 
 
 @dataclass(frozen=True)

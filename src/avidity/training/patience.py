@@ -5,6 +5,8 @@ from dataclasses import dataclass, replace
 
 from torch import Tensor, nn
 
+from avidity.task import Predictions
+
 
 @dataclass(frozen=True)
 class Patience:
@@ -33,14 +35,14 @@ class EarlyStopping:
         network: nn.Module,
         patience: Patience,
         predict: Callable[[], Tensor],
-        is_right: Callable[[Tensor], Tensor],
+        accuracy_of: Callable[[Predictions], float],
     ) -> None:
-        self._network, self._patience, self._predict, self._is_right = network, patience, predict, is_right
+        self._network, self._patience, self._predict, self._accuracy_of = network, patience, predict, accuracy_of
         self._best_accuracy = -1.0
 
     def __call__(self) -> bool:
         predictions = self._predict()
-        accuracy = float((self._is_right(predictions) & predictions.isfinite().all(1)).float().mean())
+        accuracy = self._accuracy_of(predictions.numpy()) if predictions.isfinite().all() else 0.0
         if accuracy > self._best_accuracy:
             self._best_accuracy, self._best_predictions = accuracy, predictions
             self._best_weights = {name: tensor.clone() for name, tensor in self._network.state_dict().items()}

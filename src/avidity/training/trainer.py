@@ -88,8 +88,8 @@ class Trainer:
             nn.init.kaiming_normal_(network.classifier.weight)
         inherited = inherit(network, job.initial_weights) if job.initial_weights else 0.0
         predict = partial(self._predict, network, inputs, self.on_device(scoring), batch_size)
-        is_right = partial(target.is_right, labels=torch.from_numpy(self.data.labels[scoring]))
-        stopper = EarlyStopping(network, job.early_stopping, predict, is_right) if job.early_stopping else None
+        accuracy = partial(target.accuracy, labels=self.data.labels[scoring])
+        stopper = EarlyStopping(network, job.early_stopping, predict, accuracy) if job.early_stopping else None
 
         distorted = bool(job.distortions) * _DISTORTED_IMAGES * (1 + len(job.distortions))
         passes = (len(scoring) * len(job.views) + distorted / job.architecture.input.parts) * job.architecture.passes

@@ -13,11 +13,12 @@ import torch
 from avidity.data.copies.search import find_near_copies
 from avidity.data.copies.thumbnails import SIDE, SMALLEST_SIDE, grey_of
 from avidity.data.images import Canvas, LabelledImages, Pixels
+from avidity.data.labels import encoded
 from avidity.data.sources import open_source
-from avidity.data.training_set import DataRecord, number_labels
+from avidity.data.training_set import DataRecord
 from avidity.errors import AvidityError
 from avidity.settings import DataSettings
-from avidity.task import Indices, Label, resize
+from avidity.task import Labels, Target, resize
 
 _ALWAYS_READ = 20_000
 """A training set of up to this many images is always read again."""
@@ -30,7 +31,7 @@ def count_near_copies(
     places: Sequence[str],
     settings: DataSettings,
     fitted: DataRecord,
-    classes: Sequence[Label],
+    target: Target,
     canvas: Canvas,
 ) -> int | None:
     """Count the images in `parts` that are near duplicates of training images, excluding exact duplicates.
@@ -41,7 +42,7 @@ def count_near_copies(
     if canvas.is_signal or min(canvas.height, canvas.width) < SMALLEST_SIDE:
         return 0
     known = set(fitted.checksums)
-    pixels, labels = _read(parts, classes, canvas, known, are_known=False)
+    pixels, labels = _read(parts, target, canvas, known, are_known=False)
     if not len(labels):
         return 0
     if len(known) > max(_ALWAYS_READ, _MOST_READ_FOR_AN_IMAGE * len(labels)):
@@ -49,9 +50,9 @@ def count_near_copies(
     for place in places:
         with suppress(AvidityError):
             training = [load() for name, load in open_source(place, settings).items() if name != "test"]
-            seen_pixels, seen_labels = _read(training, classes, canvas, known, are_known=True)
+            seen_pixels, seen_labels = _read(training, target, canvas, known, are_known=True)
             if 2 * len(seen_labels) > len(known):
-                both = np.concatenate([seen_pixels, pixels]), np.concatenate([seen_labels, labels])
+                both = np.concatenate([seen_pixels, pixels]), target.strata(np.concatenate([seen_labels, labels]))
                 groups = find_near_copies(*both, np.arange(len(both[1])), bursts=False).groups
                 return int(np.isin(groups[len(seen_labels) :], groups[: len(seen_labels)]).sum())
     return None
@@ -59,24 +60,25 @@ def count_near_copies(
 
 def _read(
     parts: Sequence[LabelledImages],
-    classes: Sequence[Label],
+    target: Target,
     canvas: Canvas,
     known: Collection[int],
     *,
     are_known: bool,
-) -> tuple[Pixels, Indices]:
-    """Return grey thumbnails and class numbers of the images whose checksums are in `known`.
+) -> tuple[Pixels, Labels]:
+    """Return grey thumbnails and labels of the images whose checksums are in `known`.
 
     If `are_known` is false, return those of the other images instead.
     """
     scale = min(1.0, 2 * SIDE / min(canvas.height, canvas.width))
     small = replace(canvas, height=round(scale * canvas.height), width=round(scale * canvas.width))
-    images, labels = [torch.empty(0, SIDE, SIDE, 1)], [np.empty(0, np.int64)]
+    images, labels = [torch.empty(0, SIDE, SIDE, 1)], []
     for part in parts:
-        numbers = number_labels(part.labels, classes, "The data")
+        numbers = encoded(part, target.kind, target.names, "The data")
+        labels.append(numbers[:0])
         for chunk in part.images.read(small, draft=True):
             if wanted := [row for row, checksum in enumerate(chunk.checksums) if (checksum in known) == are_known]:
                 grey = grey_of(chunk.images[wanted])[:, None]
                 images.append(resize(grey, SIDE, SIDE).permute(0, 2, 3, 1))
                 labels.append(numbers[np.array(chunk.rows)[wanted]])
-    return torch.cat(images).numpy(), np.concatenate(labels)
+    return torch.cat(images).numpy(), np.concatenate(labels or [np.empty(0)])

@@ -48,7 +48,8 @@ class Evidence:
             may_shift = statistics.is_stationary and "shift" not in harmful
             harmful = [kind for kind in open_distortions(self._augmentation) if kind != "shift" or not may_shift]
             harmful.append("noise")
-        return {"symmetry": allowed_symmetry(every, self._augmentation), **dict.fromkeys(harmful, 0.0)}
+        unsuited = self._data.target.unsuited_traits
+        return {"symmetry": allowed_symmetry(every, self._augmentation), **dict.fromkeys(harmful, 0.0), **unsuited}
 
     def _find_losses(self, trial_id: int) -> Numbers:
         rows, predictions = self._history.held_out(self._history[trial_id])

@@ -144,11 +144,15 @@ def _plan_for(
     # Flips that suited another task's images may change this one's labels, so they are always found afresh.
     lifetime = epochs / cycles * (2 if search.inherit and cycles > 1 else 1)
     recipes = [{}] if starts else founding_recipes(epochs, total / price, lifetime, images)
+    label_bits = images * math.log2(max(task.target.outputs, 2))
+    if not starts and cost_of(size.architecture).parameters < Tuning.parameters_for_dropout * label_bits:
+        recipes = [recipe | {"dropout": 0.0} for recipe in recipes]
     rate = float(np.interp(epochs / cycles, *Tuning.rate_by_epochs)) * muon_rate_for(images)
     genomes = starts or [size.value]
     founders = [genome.with_recipe(rng, symmetry="none", **recipe) for genome in genomes for recipe in recipes]
     first = founders[0].decode(task).architecture
-    may_rotate = settings.augmentation.poses is not False and size.batch_size >= first.rotation_labels > 1
+    suits_rotations = settings.augmentation.poses is not False and task.target.unsuited_traits.get("poses", True)
+    may_rotate = suits_rotations and size.batch_size >= first.rotation_labels > 1
     if len(recipes) > 1 and not (may_rotate and limits.allow(first, VIEWS["mirror"])):
         del founders[0], recipes[0]
     elif starts:

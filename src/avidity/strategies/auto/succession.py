@@ -108,7 +108,7 @@ class Succession:
         if not self._plan.tiled_founder or lineage.number:
             return False
         target, labels = self._data.target, self._data.labels
-        guessing = target.is_right(target.guesses(len(labels)), labels).mean()
+        guessing = target.accuracy(target.guesses(len(labels)), labels)
         has_learned_little = probe.accuracy - guessing < Tuning.little_learned * (1 - guessing)
         share = Tuning.tile_share_if_little_learned if has_learned_little else Tuning.tile_share
         return self._plan.tile_price <= share * self._problem.budget.left()

@@ -126,6 +126,8 @@ class Tuning:
         *((35, {"mixing": 0.25, "rotation": 15.0}), (70, {"mixing": 0.5, "zoom": 0.35})),
     )
     """Recipe genes that a founder takes from each value of `sizing.repetition` on."""
+    parameters_for_dropout = 4
+    """Dropout needs this many parameters for each bit of the labels. A smaller network cannot memorise them anyway."""
     mixup_if_only_shifted = 18, 0.5
     """From these epochs a network memorises images that are only shifted, so this share of them is mixed."""
     least_for_rotations = 25, 1000

@@ -7,6 +7,7 @@ import torch
 from torch import Tensor
 
 from avidity.task.arrays import Indices, Numbers, Predictions
+from avidity.task.target import BaseCalibration
 
 _SMALLEST_PROBABILITY = 1e-12
 _SHARPNESS = (1 / 50, 20.0)
@@ -15,12 +16,8 @@ _TILT_SPREAD = 0.3
 
 
 @dataclass(frozen=True)
-class Calibration:
+class Calibration(BaseCalibration):
     """Maps probabilities p to softmax(log(p) / temperature + offsets)."""
-
-    temperature: float = 1.0
-    offsets: tuple[float, ...] = ()
-    """An offset for each class, or none at all."""
 
     def logs(self, probabilities: Tensor) -> Tensor:
         logs = probabilities.clamp(min=_SMALLEST_PROBABILITY).log() / self.temperature
@@ -28,9 +25,6 @@ class Calibration:
 
     def __call__(self, probabilities: Tensor) -> Tensor:
         return self.logs(probabilities).exp()
-
-    def apply(self, probabilities: Predictions) -> Predictions:
-        return self(torch.from_numpy(probabilities)).numpy()
 
 
 def log_losses(probabilities: Predictions, labels: Indices, calibration: Calibration) -> Numbers:

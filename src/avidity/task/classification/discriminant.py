@@ -8,6 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from avidity.task.ridge import standardised
+
 _LOGIT_SPREAD = 2.0
 """The standard deviation that logits are scaled to. Unscaled, their probabilities would round to 0 and 1."""
 
@@ -35,10 +37,8 @@ class Discriminants:
 
     def __init__(self, features: Tensor, labels: Tensor, parts: Tensor, log_priors: Tensor) -> None:
         """`parts` has each image's fold. Images with a negative one are never held out."""
-        self.centre, self.spread = features.mean(0), features.std(0)
-        self.spread = self.spread.clamp(min=float(self.spread.mean()) / 100 + 1e-6)
-        self._features, self._log_priors = (features - self.centre) / self.spread, log_priors
-        self._parts = parts
+        self._features, self.centre, self.spread = standardised(features)
+        self._parts, self._log_priors = parts, log_priors
         members = F.one_hot(labels, len(log_priors)).float()
         self._sums = {}
         for part in parts.unique().tolist():

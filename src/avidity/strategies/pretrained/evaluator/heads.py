@@ -38,8 +38,8 @@ class _Head:
     design: HeadDesign
     predictions: Predictions
     losses: Numbers
-    scale: float
-    """The factor on its discriminant."""
+    scale: Any
+    """How its outputs were scaled, which fitting it on all images must repeat."""
 
 
 @dataclass(frozen=True)
@@ -100,7 +100,7 @@ class HeadSearch(Evaluator):
             taps, shrinkage = design = self._space.express(genome)
             held_out, scale = self._models.cross_validate(self._columns(taps), shrinkage)
             losses = target.losses(predictions := held_out.numpy(), self._labels)
-            score, accuracy = target.score_of_losses(losses), float(target.is_right(predictions, self._labels).mean())
+            score, accuracy = target.score_of_losses(losses), target.accuracy(predictions, self._labels)
             proposal = self._proposal(genome, birth, cast(Trial | None, parent))
             trial = self._engine.record(proposal, inherited=1.0, score=score, accuracy=accuracy)
             self._heads[design] = _Head(trial, design, predictions, losses, scale)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from statistics import fmean
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -15,6 +16,7 @@ from avidity.errors import AvidityError
 from avidity.models.cells.genome import Cells, Stack
 from avidity.models.cells.wiring import wire
 from avidity.strategies.si_enas.tuning import Tuning
+from avidity.task import Labels, Numbers, Predictions
 from avidity.training.sampled import SampledStore, predict_together
 
 
@@ -39,9 +41,9 @@ class GenerationScorer:
     ) -> None:
         """`batches` are rows of validation images, on the CPU."""
         self._template, self._store_of, self.batches, self._executor = template, store_of, batches, executor
-        self._target, self._labels = data.target, torch.from_numpy(data.labels)
-        self._results: dict[Cells, list[Tensor]] = defaultdict(list)
-        """For each batch and image: its term of the score, whether it was right, and whether it was finite."""
+        self._target, self._labels = data.target, data.labels
+        self._results: dict[Cells, list[Numbers]] = defaultdict(list)
+        """For each batch and image: its term of the score, its credit, and whether the whole batch was finite."""
 
     def exact(self, individuals: Sequence[Cells]) -> dict[Cells, float]:
         return self._scores(individuals, 1.0)
@@ -66,8 +68,8 @@ class GenerationScorer:
 
     def accuracy(self, individual: Cells) -> tuple[float, int]:
         """Return its accuracy on the images that it was scored on, and their number."""
-        right = torch.cat(self._results[individual], 1)[1]
-        return float(right.mean()), len(right)
+        credit = np.concatenate(self._results[individual], 1)[1]
+        return max(float(credit.mean()), 0.0), len(credit)
 
     def predict(self, store: SampledStore, individuals: Sequence[Cells], batches: Sequence[Tensor]) -> list[Tensor]:
         """Return predictions for each batch. Workers take some batches each or, if those are few, some networks."""
@@ -89,15 +91,19 @@ class GenerationScorer:
         for (store, done), group in groups.items():
             batches = self.batches[done:count]
             for predictions, rows in zip(self.predict(store, group, batches), batches, strict=True):
-                terms, is_right = (of(predictions, self._labels[rows]) for of in (target.score_terms, target.is_right))
-                stacked = torch.stack([terms, is_right, predictions.isfinite().all(2)], 1)
-                for cells, own in zip(group, stacked, strict=True):
-                    self._results[cells].append(own)
-        labels = self._labels[torch.cat(list(self.batches[:count]))].numpy()
-        results = {cells: torch.cat(self._results[cells][:count], 1).numpy() for cells in individuals}
+                for cells, own in zip(group, predictions.numpy(), strict=True):
+                    self._results[cells].append(self._result(own, self._labels[rows.numpy()]))
+        labels = self._labels[torch.cat(list(self.batches[:count])).numpy()]
+        results = {cells: np.concatenate(self._results[cells][:count], 1) for cells in individuals}
         if not any(own[2].all() for own in results.values()):
             raise AvidityError("The search's training diverged. Lower the learning rate.")
         return {cells: target.score_of_terms(own[0], labels) if own[2].all() else 0.0 for cells, own in results.items()}
+
+    def _result(self, predictions: Predictions, labels: Labels) -> Numbers:
+        if not np.isfinite(predictions).all():
+            return np.zeros((3, len(labels)))
+        terms, credit = (of(predictions, labels) for of in (self._target.score_terms, self._target.credit))
+        return np.stack([terms, credit, np.ones(len(labels))])
 
 
 def _parts(items: Sequence[Item], count: int) -> list[Sequence[Item]]:

@@ -1,11 +1,13 @@
-"""Estimates a classifier's accuracy on new images from its held-out answers. docs/accuracy.md explains the method."""
+"""Estimates a model's accuracy on new images from its held-out answers. docs/accuracy.md explains the method."""
 
 import math
-from dataclasses import dataclass, replace
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from avidity.task.arrays import Indices, Mask, Numbers, effective_groups
+from avidity.task.arrays import Indices, Numbers, effective_groups
+from avidity.task.intervals import Figure, Scored
 
 _Z = 1.959964
 """The normal distribution's 97.5% point."""
@@ -27,7 +29,7 @@ _VARIANCE_FOR_A_LEAD = 0.5
 
 @dataclass(frozen=True)
 class Estimate:
-    """The accuracy to expect on new images, and what it rests on."""
+    """The accuracy to expect on new images, and what it rests on. For numbers and labels, R² takes accuracy's place."""
 
     accuracy: float
     interval: tuple[float, float]
@@ -40,6 +42,8 @@ class Estimate:
     """The accuracy on the held-out images, before any allowance for more training."""
     kappa: float
     """Cohen's kappa, which is 0 for guessing and 1 for no mistakes."""
+    figures: Mapping[str, Figure] = field(default_factory=dict)
+    """The target's other metrics on the held-out images. They get no allowance for more training."""
 
     @classmethod
     def of(
@@ -70,6 +74,20 @@ class Estimate:
         interval = _interval(accuracy, credit, groups, inflation)
         return cls(accuracy, interval, balanced, at_chance, len(labels), int(groups.max()) + 1, accuracy, kappa)
 
+    @classmethod
+    def of_columns(cls, credit: Numbers, scored: Scored, is_cross_validated: bool) -> "Estimate":
+        """Return the estimate for predictions of numbers or labels. The mean of `credit` is their R²."""
+        groups = np.unique(scored.groups, return_inverse=True)[1]
+        explained, error = float(np.clip(credit.mean(), 0, 1)), _Z * _variance(credit, groups) ** 0.5
+        # A rank correlation shows learning more surely than R² does, which a few large values decide.
+        leads = [_correlation_in_errors(*own) for own in zip(scored.predictions.T, scored.labels.T, strict=True)]
+        needed = (4 + 2 * math.log(len(leads))) ** 0.5 * (2**0.5 if is_cross_validated else 1)
+        at_chance, interval = (
+            not explained or max(leads) <= needed,
+            (max(explained - error, 0), min(explained + error, 1)),
+        )
+        return cls(explained, interval, explained, at_chance, len(credit), int(groups.max()) + 1, explained, 0.0)
+
     def with_more_training(self, ratio: float, share: float) -> "Estimate":
         """Raise the estimate where `share` of the ensemble had `ratio` times the scored networks' training."""
         gain = _GAIN_BY_TRAINING * self.kappa * share * math.log(min(max(ratio, 1), _MOST_TRAINING))
@@ -85,12 +103,12 @@ class Estimate:
         return replace(self, accuracy=accuracy, interval=(low, high), balanced_accuracy=balanced)
 
 
-def regression_corrections(proxy_is_right: Mask, sample: Indices, is_right: Mask) -> Numbers:
+def regression_corrections(proxy_credit: Numbers, sample: Indices, own_credit: Numbers) -> Numbers:
     """Turns a proxy's score on all images into an estimate for a model that was scored on a `sample` of them only.
 
     This is the regression estimator of survey sampling, as a term for each image, so that its variance can be found.
     """
-    proxy, own = proxy_is_right.astype(float), is_right.astype(float)
+    proxy, own = proxy_credit.astype(float), own_credit.astype(float)
     centred = proxy[sample] - proxy[sample].mean()
     # With few mistakes to go by, the two are taken to err on the same images.
     slope = (centred @ own + 1) / (centred @ centred + 1)
@@ -99,11 +117,20 @@ def regression_corrections(proxy_is_right: Mask, sample: Indices, is_right: Mask
     return credit - proxy
 
 
-def shrunken(corrections: Numbers, proxy_is_right: Mask, groups: Indices) -> Numbers:
+def shrunken(corrections: Numbers, proxy_credit: Numbers, groups: Indices) -> Numbers:
     """Scale noisy corrections down, since an ensemble is seldom far from a member that is good enough to be in it."""
     noise = _variance(corrections, groups)
-    allowed = _VARIANCE_FOR_A_LEAD * _variance(proxy_is_right.astype(float), groups)
+    allowed = _VARIANCE_FOR_A_LEAD * _variance(proxy_credit, groups)
     return corrections * (allowed / noise) ** 0.5 if noise > allowed else corrections
+
+
+def _correlation_in_errors(predictions: Numbers, labels: Numbers) -> float:
+    """Return the rank correlation, in standard errors of that of unrelated values. Unknown labels are left out."""
+    pair = predictions[np.isfinite(labels)], labels[np.isfinite(labels)]
+    ranks = [np.searchsorted(np.sort(own), own) + np.searchsorted(np.sort(own), own, "right") for own in pair]
+    if len(ranks[0]) < 3 or not all(map(np.ptp, ranks)):
+        return 0.0
+    return float(np.corrcoef(ranks)[0, 1] * (len(ranks[0]) - 1) ** 0.5)
 
 
 def _variance(values: Numbers, groups: Indices) -> float:
