@@ -90,3 +90,15 @@ def test_runs_of_format_1_have_a_report(browser, tmp_path, strategy):
     page = opened(browser, run.path)
     assert f"{expected:.1%}" in page.inner_text(".cards")
     assert page.locator(".network").count() > 0
+
+
+@pytest.mark.parametrize(
+    ("labels", "charts"),
+    [(np.linspace(0, 5, 60), ["values0"]), (np.arange(120).reshape(60, 2) % 3 == 0, ["roc", "precision"])],
+)
+def test_numbers_and_labels_get_charts_of_their_own(browser, tmp_path, labels, charts):
+    run_fit(save_npz(tmp_path / "data.npz", x_train=stripes(60)[0], y_train=labels), tmp_path / "run", steps=20)
+    page = opened(browser, tmp_path / "run")
+    assert all(page.locator(f"#{chart} .point").count() for chart in charts)
+    assert page.locator("#metrics tr").count() > 3 and not page.locator("#confusion").count()
+    assert page.locator("#labels tr").count() == 3 * (labels.ndim == 2)

@@ -78,7 +78,7 @@ class RoundRunner:
         if held_out := out_of_fold(run):
             save_thumbnails(run, self.data, held_out.rows[held_out.surest_mistakes(MISTAKES)].tolist())
         summary = self._summarise(run, engine.history, budget, selection, result, latency)
-        run.finish(summary, [*selection.weights, *(trial.id for trial in result.survivors)])
+        run.finish(summary.as_json(), [*selection.weights, *(trial.id for trial in result.survivors)])
         write_report(run)
         problem.limits.require_of_model(summary, latency)
         return summary
