@@ -16,8 +16,9 @@ from sklearn.metrics import r2_score
 from sklearn.utils.validation import check_is_fitted
 
 from avidity.budget import start_clock
-from avidity.data.arrays import as_labels
+from avidity.data.arrays import ArrayImages, as_labels, with_labels
 from avidity.data.in_memory import GROUPS, as_data, as_inputs, as_label_array
+from avidity.data.labels import encoded
 from avidity.engine.workers import Where
 from avidity.ensemble.model import Ensemble, EnsembleRecord, load_ensemble
 from avidity.errors import AvidityError
@@ -96,8 +97,14 @@ class _ImageEstimator(BaseEstimator):  # type: ignore[misc]
             found.append(chunk.predictions)
         return np.concatenate(found).astype(np.float64)
 
-    def _answers_beside_labels(self, X: Any) -> tuple[NDArray[Any], NDArray[Any]]:
-        """Return the labels that X carries, and the model's answers in the same form."""
+    def _answers_beside_labels(self, X: Any, y: ArrayLike | None) -> tuple[NDArray[Any], NDArray[Any]]:
+        """Return the labels in `y`, or else those that X carries, and the model's answers in the same form."""
+        if y is not None:
+            target, predictions = self.module.record.target, self._predictions(X)
+            part = with_labels(ArrayImages(np.zeros((len(predictions), 1, 1)), "X"), as_label_array(y), "y")
+            if len(part.labels) != len(predictions):
+                raise AvidityError(f"X has {len(predictions)} images but y has {len(part.labels)} entries.")
+            return encoded(part, target.kind, target.names, None), target.decide(predictions)
         answers = answer_with(self._on_device(), as_data(X, None, None), self._data_settings)
         return answers.labels, self.module.record.target.decide(answers.predictions)
 
@@ -177,12 +184,8 @@ class ImageClassifier(ClassifierMixin, _ImageEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return the share of the images whose labels are all right. Without `y`, X must carry its labels."""
-        if y is not None and not self._is_multilabel:
-            labels = as_label_array(y)
-            is_one_hot = labels.ndim == 2 and labels.shape[1] > 1
-            return float(super().score(X, labels.argmax(1) if is_one_hot else labels, sample_weight))
-        labels, answers = self._answers_beside_labels(X) if y is None else (as_label_array(y), self.predict(X))
-        is_right = ((labels == answers) | np.isnan(labels.astype(float))).reshape(len(labels), -1).all(1)
+        labels, answers = self._answers_beside_labels(X, y)
+        is_right = ((labels == answers) | np.isnan(labels)).reshape(len(labels), -1).all(1)
         return float(np.average(is_right, weights=None if sample_weight is None else np.asarray(sample_weight, float)))
 
     def __sklearn_tags__(self) -> Any:
@@ -218,8 +221,11 @@ class ImageClassifier(ClassifierMixin, _ImageEstimator):  # type: ignore[misc]
         elif y is not None and y.size == len(y) and len(set(map(type, y.flat))) == 1:
             # They come back as they were given: booleans and floats too.
             given = np.unique(y)
-            if set(labels := as_labels(given, "y")) == set(names):
-                self.classes_, self._columns = given, np.array([names.index(name) for name in labels])
+            labels, texts = list(map(str, as_labels(given, "y"))), list(map(str, names))
+            if set(labels) == set(texts) and self.module_.record.task == "ordinal":
+                self.classes_ = given[list(map(labels.index, texts))]
+            elif set(labels) == set(texts):
+                self.classes_, self._columns = given, np.array(list(map(texts.index, labels)))
         return self
 
 
@@ -238,7 +244,7 @@ class ImageRegressor(RegressorMixin, _ImageEstimator):  # type: ignore[misc]
 
     def score(self, X: Any, y: ArrayLike | None = None, sample_weight: ArrayLike | None = None) -> float:
         """Return R². Without `y`, X must carry its labels, and its test part is used if it has one."""
-        labels, values = self._answers_beside_labels(X) if y is None else (as_label_array(y), self.predict(X))
+        labels, values = self._answers_beside_labels(X, y)
         return float(r2_score(labels, values, sample_weight=sample_weight))
 
     def _check_labels(self, y: NDArray[Any] | None, settings: Settings) -> None:

@@ -13,7 +13,7 @@ from torch import Tensor
 from avidity.data.copies.overlap import count_near_copies
 from avidity.data.groups import group_names
 from avidity.data.images import Chunk, Images, LabelledImages
-from avidity.data.labels import encoded
+from avidity.data.labels import encoded, unseen_labels
 from avidity.data.screening import screened
 from avidity.data.skipping import Skipped
 from avidity.data.sources import Data, Unread, open_each, open_source
@@ -64,6 +64,7 @@ class Evaluation:
     members: tuple[dict[str, float], ...]
     """Each member's id, weight and one metric."""
     skipped: Sequence[str]
+    unseen_labels: Sequence[str]
 
     def as_json(self) -> dict[str, Any]:
         """Return what --json prints, where the figures and the details are at the top level."""
@@ -135,6 +136,8 @@ def answer_with(
     dtype: torch.dtype = torch.float32,
 ) -> Answers:
     source, target = open_source(data, settings.changed(task=ensemble.record.task)), ensemble.record.target
+    # The thresholds suit the calibrated ensemble, and no single member.
+    for_members = target.with_thresholds(())
     known, seen = set(fitted.checksums if fitted else ()), 0
     parts = [source["test"]()] if "test" in source else [load() for load in source.values()]
     numbered = [encoded(part, target.kind, target.names, str(data)) for part in parts]
@@ -145,7 +148,7 @@ def answer_with(
             seen += sum(checksum in known for checksum in chunk.checksums)
             rows += [first_row + row for row in chunk.rows]
             combined.append(ensemble.combine(predictions).numpy())
-            by_member.append(target.decide(predictions.numpy()))
+            by_member.append(for_members.decide(predictions.numpy()))
     answers = np.concatenate(numbered)[rows], np.concatenate(combined), np.concatenate(by_member, 1)
     groups, seen_groups = np.arange(total), 0
     if fitted and settings.group:
@@ -182,6 +185,7 @@ def measure(answers: Answers, near_copies: int | None = None) -> Evaluation:
             for member, decisions in members
         ),
         skipped=answers.skipped,
+        unseen_labels=unseen_labels(answers.parts, target.kind, target.names),
     )
 
 

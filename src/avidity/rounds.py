@@ -19,8 +19,8 @@ from avidity.engine.engine import ReplayError, Workspace
 from avidity.engine.executor import Executor
 from avidity.ensemble.delivery import EnsembleBuilder, Selection
 from avidity.ensemble.limits import Limits, seconds_for_one_image
-from avidity.ensemble.model import load_ensemble
-from avidity.ensemble.out_of_fold import out_of_fold
+from avidity.ensemble.model import EnsembleRecord, load_ensemble
+from avidity.ensemble.out_of_fold import OutOfFold, out_of_fold
 from avidity.ensemble.rescue import save_best_so_far
 from avidity.errors import AvidityError
 from avidity.models import Genome
@@ -77,6 +77,8 @@ class RoundRunner:
         selection, latency = _save_model(builder, selection, run)
         if held_out := out_of_fold(run):
             save_thumbnails(run, self.data, held_out.rows[held_out.surest_mistakes(MISTAKES)].tolist())
+        if settings.sensitivity:
+            self._observer.note(_threshold_in_words(run, settings.sensitivity, held_out))
         summary = self._summarise(run, engine.history, budget, selection, result, latency)
         run.finish(summary.as_json(), [*selection.weights, *(trial.id for trial in result.survivors)])
         write_report(run)
@@ -125,7 +127,7 @@ class RoundRunner:
         latency: float,
     ) -> Summary:
         estimate = selection.estimate
-        of_classes = estimate if self.data.labels.ndim == 1 else None
+        of_classes = estimate if self.data.target.has_classes else None
         last_generations = {trial.round: trial.generation for trial in history if trial.is_from_search}
         return Summary(
             run=str(run.path),
@@ -153,6 +155,17 @@ class RoundRunner:
             task=self.data.target.kind,
             expected=dict(estimate.figures) if estimate else {},
         )
+
+
+def _threshold_in_words(run: RunFolder, sensitivity: float, held_out: OutOfFold | None) -> str:
+    record = run.read_record(MODEL, EnsembleRecord)
+    name, needed = record.classes[record.positive], math.ceil(1 / (1 - sensitivity) - 1e-6) - 1
+    if not (record.thresholds and held_out):
+        return f"No image of {name} was held out, so there is no threshold, and the answer is the likelier class."
+    text = f"The answer is {name} from a probability of {record.thresholds[record.positive]:.3g} on."
+    if (positives := int((held_out.labels == record.positive).sum())) < needed:
+        text += f" That rests on {positives} of its images, but a sensitivity of {sensitivity:.0%} needs {needed}."
+    return text
 
 
 def _race(history: History, selection: Selection) -> tuple[RacedKind, ...]:

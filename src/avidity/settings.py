@@ -49,8 +49,9 @@ def _to_count(value: Any) -> Any:
 
 
 def _to_share(value: Any) -> Any:
-    match = re.fullmatch(r"(\d+\.?\d*)\s*%", str(value).strip())
-    return float(match[1]) / 100 if match else value
+    if not (match := re.fullmatch(r"(0?\.\d+)|(\d\d?(?:\.\d*)?)\s*%", str(value).strip())):
+        raise ValueError("write a share below 1, such as 95% or 0.95")
+    return float(match[1] or float(match[2]) / 100)
 
 
 def _to_list(value: Any) -> Any:
@@ -257,7 +258,7 @@ class Settings(_Section):
     preset: str | None = None
     metric: Annotated[Metric, BeforeValidator(lambda name: str(name).lower().replace("_", "-"))] | None = None
     sensitivity: Annotated[float, Field(gt=0, lt=1), BeforeValidator(_to_share)] | None = None
-    positive: int | str | None = None
+    positive: Annotated[str, BeforeValidator(str)] | None = None
     max_params: Annotated[int, Field(ge=1), BeforeValidator(_to_count)] | None = None
     max_latency: (
         Annotated[float, Field(gt=0), BeforeValidator(_to_latency), PlainSerializer(lambda seconds: f"{seconds:f}s")]

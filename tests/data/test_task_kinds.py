@@ -1,6 +1,6 @@
 import numpy as np
 import pytest
-from made import read, save_npz, stripes
+from made import blobs, read, save_npz, stripes
 from PIL import Image
 
 from avidity import AvidityError
@@ -39,6 +39,7 @@ def with_cell(cells, cell):
         ({"cat": A, "dog": [1 - a for a in A]}, {}, "classification", ("cat", "dog")),
         ({"label": ["a;b", "b", ""] * 20}, {"task": "multilabel"}, "multilabel", ("a", "b")),
         ({"label": ["a;b", "b", "c"] * 20}, {"task": "classification"}, "classification", ("a;b", "b", "c")),
+        ({"label": ["a, b;c", "a, b"] * 30}, {"task": "multilabel"}, "multilabel", ("a, b", "c")),
         ({"grade": [10, 2, 0] * 20}, {"task": "ordinal"}, "ordinal", ("0", "2", "10")),
         ({"grade": ["mild", "bad", "no"] * 20}, {"order": "no, mild, bad"}, "ordinal", ("no", "mild", "bad")),
     ],
@@ -63,7 +64,9 @@ def test_many_numbers_that_each_recur_stay_classes(table):
         ({"age": with_cell(FRACTIONS, "old")}, {}, "Line 5 .* has 'old' under age"),
         ({"age": with_cell(FRACTIONS, "inf")}, {}, "Line 5 .* has 'inf' under age"),
         ({"age": with_cell(FRACTIONS, "")}, {}, "Line 5 .* has no label"),
-        ({"age": [2.5] * COUNT}, {"task": "regression"}, "Line 2 .* have 2.5 under age"),
+        ({"age": [2.5] * COUNT}, {"task": "regression"}, "Line 2 .* has 2.5 under age"),
+        ({"n": [249, *(f"2.{100 + row}" for row in range(59))]}, {"task": "regression"}, "Line 3 .* of thousands"),
+        ({"label": ["a;b", "#N/A"] * 30}, {"task": "multilabel"}, "Line 3 .* has no label"),
         ({"a": A, "age": FRACTIONS}, {"label": "a,age"}, "only a hold 0 and 1"),
         ({"grade": ["mild", "bad"] * 30}, {"task": "ordinal"}, "--order"),
         ({"grade": ["mild", "bad", "no"] * 20}, {"order": "no,bad"}, "lacks the grades mild"),
@@ -91,6 +94,22 @@ def test_folds_have_the_same_spread_of_values_and_of_rare_labels(tmp_path):
     assert set(np.bincount(data.folds[data.labels[:, 0] > np.quantile(data.labels, 0.9)])) == {6}
     data = read(save_npz(tmp_path / "b.npz", x_train=images, y_train=np.c_[np.arange(300) % 2, np.arange(300) < 10]))
     assert set(np.bincount(data.folds[:10])) == {2}
+
+
+def test_a_validation_part_of_higher_values_is_held_out_as_it_is(tmp_path):
+    images, values = stripes(300)[0], np.linspace(0, 9, 300)
+    data = read(
+        save_npz(tmp_path / "a.npz", x_train=images[:240], y_train=values[:240], x_val=images[240:], y_val=values[240:])
+    )
+    assert np.array_equal(np.flatnonzero(data.folds == 0), np.arange(240, 300))
+
+
+def test_near_copies_stay_together_on_either_side_of_a_strata_edge(tmp_path):
+    scenes = (128 + 12 * blobs(100, (32, 32))).clip(0, 250).astype(np.uint8)
+    images = np.stack([scenes, scenes + 3], 1).reshape(200, 32, 32)
+    # Every tenth pair straddles an edge.
+    data = read(save_npz(tmp_path / "a.npz", x_train=images[1:], y_train=np.arange(199) + 0.5))
+    assert np.array_equal(data.groups[1::2], data.groups[2::2])
 
 
 def test_individuals_with_one_value_each_stay_in_one_fold(tmp_path):

@@ -48,6 +48,11 @@ def test_the_scale_returns_the_values_that_it_was_given(make):
     assert float(learned.std()) == pytest.approx(1, abs=0.25)
 
 
+def test_a_count_that_is_nearly_always_zero_keeps_its_range():
+    scale = Scale.of(np.r_[np.zeros(975), np.ones(10), np.arange(6, 51, 3)])
+    assert scale.decode(scale.encode(torch.tensor([45.0]))) == pytest.approx(45, rel=1e-3)
+
+
 def test_each_label_gets_a_calibration_and_a_threshold_of_its_own():
     rng = np.random.default_rng(0)
     logits = rng.normal(size=(4000, 2)) * [3, 1] + [0, -3]

@@ -108,5 +108,8 @@ def test_intervals_hold_the_true_value_95_times_in_100_also_where_groups_err_tog
 def test_a_perfect_score_still_has_an_interval_and_an_undefined_one_is_none():
     labels = np.arange(30) % 2
     figures = Classification("ab").figures(Scored(np.eye(2)[labels], labels, np.arange(30)))
-    assert figures["auc"].interval == pytest.approx((0.9, 1))
+    assert figures["auc"].interval == pytest.approx((0.886, 1), abs=1e-3)
+    rare = (np.arange(30) < 2).astype(int)
+    figures = Classification("ab").figures(Scored(np.eye(2)[rare], rare, np.arange(30)))
+    assert figures["sensitivity"].interval == pytest.approx((0.342, 1), abs=1e-3)
     assert Classification("ab").figures(Scored(np.eye(2)[labels], labels * 0, np.arange(30)))["auc"].value is None

@@ -125,6 +125,8 @@ def print_evaluation(evaluation: Evaluation, as_json: bool) -> None:
     for count, kind in ((evaluation.seen_images, "image(s)"), (evaluation.seen_groups, "group(s)")):
         if count:
             print(f"Note: {count:,} {kind} here were also given to fit, which flatters the figures.", file=sys.stderr)
+    if unseen := printable(some(evaluation.unseen_labels)):
+        print(f"Note: These labels were not in training, and are left out: {unseen}.", file=sys.stderr)
     if evaluation.near_copies:
         copies = f"{evaluation.near_copies:,} image(s) here are near copies of training images"
         print(f"Note: {copies}, which flatters the figures.", file=sys.stderr)

@@ -3,11 +3,12 @@
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import reduce
 
 import numpy as np
 
 from avidity.data.copies.search import find_near_copies
-from avidity.data.groups import in_groups
+from avidity.data.groups import in_groups, joined
 from avidity.data.images import LabelledImages
 from avidity.data.individuals import individuals_column, is_unknown
 from avidity.data.store import ImageStore
@@ -34,22 +35,25 @@ class FoundGroups:
 
 
 def near_copy_groups(
-    store: ImageStore, labels: Indices, names: Sequence[str], time_limit: float, notes: list[str]
+    store: ImageStore, divisions: Sequence[Indices], names: Sequence[str], time_limit: float, notes: list[str]
 ) -> FoundGroups | None:
     """Group the near duplicates among the stored images, or return None if there are none.
 
+    Images are compared only if they share a class, or a band of values, in one of the `divisions`.
     `time_limit` is that of the whole fit, in seconds. If the search runs out of time, a warning is added to `notes`.
     """
     if max(store.pixels.shape[1:3]) <= _LARGEST_GRID and not store.statistics.has_smooth_side:
         # These are no pictures. All values count as fine detail, so inputs of one class would pass for copies.
         return None
-    found = find_near_copies(store.pixels, labels, store.duplicate_groups, _SHARE_OF_TIME * time_limit)
-    if found.is_cut_short:
+    seconds = _SHARE_OF_TIME * time_limit / len(divisions)
+    searches = [find_near_copies(store.pixels, labels, store.duplicate_groups, seconds) for labels in divisions]
+    if any(search.is_cut_short for search in searches):
         notes.append(
             "The search for near copies ran out of time. It may have missed some, which would make the expected "
             "accuracy too high. A longer --time gives the search more."
         )
-    groups, first = found.groups, np.unique(found.groups, return_index=True)[1]
+    groups = reduce(joined, (search.groups for search in searches))
+    first = np.unique(groups, return_index=True)[1]
     if not len(near := np.flatnonzero(store.duplicate_groups != store.duplicate_groups[first[groups]])):
         return None
     sets = np.count_nonzero(np.bincount(groups) > 1)
@@ -60,12 +64,14 @@ def near_copy_groups(
     return FoundGroups(groups, "The groups of near copies", note)
 
 
-def individual_groups(parts: Sequence[LabelledImages], rows: Indices, notes: list[str]) -> FoundGroups | None:
+def individual_groups(
+    parts: Sequence[LabelledImages], rows: Indices, notes: list[str], *, has_classes: bool
+) -> FoundGroups | None:
     """Group the images by the individual that a column or subfolder names, or return None if none does.
 
     `rows` are the indices of the readable images within the concatenated splits. Advice may be added to `notes`.
     """
-    if column := individuals_column(parts[0]):
+    if column := individuals_column(parts[0], has_classes=has_classes):
         source = f"the column {column}"
         cells = [str(cell) for part in parts for cell in part.columns.get(column, [""] * len(part.labels))]
     else:

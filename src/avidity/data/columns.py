@@ -8,12 +8,12 @@ from functools import partial
 from avidity.data.files import FileImages, ImageFile
 from avidity.data.images import LabelledImages
 from avidity.data.individuals import names_individuals
-from avidity.data.numbers import are_answers
 from avidity.data.part_columns import assign_parts, part_columns
 from avidity.data.parts import Part, Source
 from avidity.errors import AvidityError, some
 from avidity.settings import DataSettings
 from avidity.task import Label
+from avidity.task.numbers import are_answers
 
 _LABEL_HEADINGS = ("label", "labels", "class", "classes", "classname", "classlabel", "category", "target")
 _NO_LABEL = ("", "NaN", "<NA>", "#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!")
@@ -79,7 +79,7 @@ def _named_columns(table: Table, asked: str | Sequence[str]) -> tuple[str, ...]:
     for text in [asked] if isinstance(asked, str) else asked:
         for name in [text] if find_column(headings, text) else map(str.strip, text.split(",")):
             if not (heading := find_column(headings, name)):
-                raise _no_labels(table, f"has no column '{name}'")
+                raise _no_labels(table, f"has no column '{name}'" + f", nor one called '{text}'" * (name != text))
             found.append(heading)
     return tuple(dict.fromkeys(found))
 
@@ -124,23 +124,23 @@ def _labelled(
         [table.files[row] for row in rows],
         *([own[row] for row in rows] for own in (table.paths, table.places)),
     )
-    if not (headings[1:] or may_be_empty):
-        _require_labels(columns[headings[0]], places)
+    if not headings[1:] and not (may_be_empty and are_answers(columns[headings[0]])):
+        _require_labels(columns[headings[0]], places, may_be_empty=may_be_empty)
     labels = list(zip(*map(columns.__getitem__, headings), strict=True)) if headings[1:] else columns[headings[0]]
     return LabelledImages(FileImages(files), labels, notes, paths, columns, headings, places)
 
 
-def _require_labels(labels: Sequence[Label], places: Sequence[str]) -> None:
+def _require_labels(labels: Sequence[Label], places: Sequence[str], *, may_be_empty: bool) -> None:
     """Raise if a label in a lone column is missing."""
     distinct = set(labels)
     blanks = {label for label in distinct if str(label).lower() in _NO_NUMBER}
     numbers = {label for label in distinct if re.fullmatch(r"-?\d+(\.\d+)?", str(label))}
     are_numbers = len(numbers) > 1 and distinct == numbers | blanks
     for place, label in zip(places, labels, strict=True):
-        if label in _NO_LABEL or (are_numbers and label in blanks):
+        if (label in _NO_LABEL or (are_numbers and label in blanks)) and not (may_be_empty and label == ""):
             cure = "Give it one, or remove it."
             if set(map(str, distinct)) == {"1", ""}:
                 cure = "The column holds only 1s and empty cells; write 0 where the label is absent."
-            elif any(";" in str(other) for other in distinct):
+            elif not may_be_empty and any(";" in str(other) for other in distinct):
                 cure += " If an image may have several labels or none, add --task multilabel."
             raise AvidityError(f"{place} has no label. {cure}")

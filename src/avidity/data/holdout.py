@@ -43,12 +43,13 @@ def plan_holdout(
     settings: DataSettings,
     seed: int = 0,
     scores_one_fold: bool = False,
+    has_classes: bool = True,
 ) -> Holdout:
     """Decide each image's group and fold.
 
     `given` are the groups of identical images and of --group. The user did not ask for `copies` and `individuals`, so
     they are used only where they leave enough to hold out. `scores_one_fold` is for strategies that hold out only fold
-    0.
+    0. Without `has_classes` the labels are only strata, which a validation part need not cover.
     """
     notes = []
     # A validation image whose given group is among the training images is no test of anything, and trains.
@@ -58,7 +59,7 @@ def plan_holdout(
         validation[:] = False
     elif shared := (~is_training & ~validation).sum():
         notes.append(f"{shared} validation image(s) repeat a training image or share its --group, and join training.")
-    cut = partial(_cut, labels, validation, settings, seed, scores_one_fold)
+    cut = partial(_cut, labels, validation, settings, seed, scores_one_fold, has_classes=has_classes)
     best = cut(given, may_cut_folds=True)
 
     if copies and not _would_merge_large_groups(copies, given, individuals):
@@ -92,13 +93,15 @@ def _cut(
     groups: Indices,
     *,
     may_cut_folds: bool,
+    has_classes: bool,
 ) -> Holdout:
     shared = validation & _shared_with(groups, ~validation)
     own = validation & ~shared
     # Where most of it is shared, much of the rest is likely to be copies that were missed.
     is_enough = own.sum() >= max(_SMALLEST_USEFUL_VALIDATION_PART, validation.sum() / 2)
+    classes = labels * has_classes
     if is_enough and len(np.unique(groups[own])) > 1:
-        return _from_validation_part(labels, own, shared, groups, settings, seed)
+        return _from_validation_part(classes, own, shared, groups, settings, seed)
     if not may_cut_folds:
         raise AvidityError("The validation part has too few groups of its own.")
     aside, folds = validation & (not settings.train_on_validation), np.full(len(labels), SET_ASIDE)
@@ -108,7 +111,7 @@ def _cut(
     except AvidityError:
         if not is_enough:
             raise
-        return _from_validation_part(labels, own, shared, groups, settings, seed)
+        return _from_validation_part(classes, own, shared, groups, settings, seed)
     problem = "is a single group" if is_enough else "shares most of its groups with the training part"
     note = f"The validation part {problem}, so the expected accuracy comes from folds instead."
     notes = [note] if validation.any() else []

@@ -131,7 +131,15 @@ def _as_npy(image: Image.Image | NDArray[Any]) -> bytes:
 
 def as_label_array(y: Any) -> NDArray[Any]:
     """Return labels as an array. Only one of several columns may be missing, which then means unknown."""
-    values = as_array(y)
+    advice = (
+        "y must have a label, or a row of the same length, for each image. For several labels give rows of 0 and 1."
+    )
+    try:
+        values = as_array(y)
+    except ValueError:
+        raise AvidityError(advice) from None
+    if values.dtype == object and any(isinstance(cell, set | frozenset | list | tuple) for cell in values.flat):
+        raise AvidityError(advice)
     return values if values.ndim == 2 and values.shape[1] > 1 else as_column(y, "Label", "y")
 
 

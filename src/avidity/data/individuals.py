@@ -26,7 +26,7 @@ _UNKNOWN = ("", "na", "n/a", "#n/a", "nan", "null", "none", "unknown", "?", "-")
 _ANSWERS = {"true", "false", "yes", "no"}
 
 
-def individuals_column(part: LabelledImages) -> str | None:
+def individuals_column(part: LabelledImages, *, has_classes: bool = True) -> str | None:
     """Return the heading of a column that clearly identifies individuals, some with several images, or None.
 
     If several columns qualify, the coarsest is chosen: patient rather than slide.
@@ -36,12 +36,12 @@ def individuals_column(part: LabelledImages) -> str | None:
         if (
             (level := _level(heading)) is not None
             and heading not in part.label_columns
-            and list(cells) != list(part.labels)
+            and not (has_classes and list(cells) == list(part.labels))
         ):
             counts = Counter(cell for cell in cells if not is_unknown(cell))
             if counts.total() > len(counts) and not _are_kinds(heading, list(counts)):
                 groups = len(cells) - counts.total() + len(counts)
-                ranks[heading] = (_has_one_individual_per_class(cells, part.labels), level, groups)
+                ranks[heading] = (has_classes and _has_one_individual_per_class(cells, part.labels), level, groups)
     return min(ranks, key=ranks.__getitem__, default=None)
 
 

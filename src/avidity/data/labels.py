@@ -9,11 +9,11 @@ import numpy as np
 from avidity.data.columns import find_column
 from avidity.data.images import LabelledImages
 from avidity.data.limits import MOST_CLASSES
-from avidity.data.numbers import answers_in, are_answers, numbers_in
 from avidity.data.task_kind import split_labels
 from avidity.errors import AvidityError, some
 from avidity.settings import TaskKind
 from avidity.task import Cell, Indices, Label, Labels
+from avidity.task.numbers import THOUSANDS, answers_in, are_answers, numbers_in
 
 _LARGEST = 1e30
 _FINEST = 1e-5
@@ -28,7 +28,7 @@ def names_in(train: LabelledImages, kind: TaskKind, order: Sequence[Label], orig
     if kind == "multilabel":
         if len(columns) > 1 or are_answers(train.cells()[0]):
             return columns or ("label",)
-        return _sorted([label for cell in set(train.cells()[0]) for label in split_labels(cell)], origin)
+        return _sorted([label for labels in split_labels(train.cells()[0]).values() for label in labels], origin)
     labels = _one_class_each(train)
     classes = _sorted(labels, origin)
     if len(classes) < 2:
@@ -41,28 +41,42 @@ def names_in(train: LabelledImages, kind: TaskKind, order: Sequence[Label], orig
     return _in_order(classes, order) if kind == "ordinal" else classes
 
 
-def encoded(part: LabelledImages, kind: TaskKind, names: Sequence[Label], holder: str) -> Labels:
-    """Return a part's labels as an array. `names` come from the training part, and `holder` names this one."""
+def encoded(part: LabelledImages, kind: TaskKind, names: Sequence[Label], holder: str | None) -> Labels:
+    """Return a part's labels as an array. `names` come from the training part.
+
+    `holder` names this part in the error about a new class. Without it, a new class gets the number -1.
+    """
     if kind == "regression":
         return _matrix(part, names, _finite_numbers, "a finite number")
     if kind != "multilabel":
         return number_labels(_one_class_each(part), names, holder)
-    if len(part.label_columns) > 1 or (len(names) == 1 and are_answers(part.cells()[0])):
+    if not _has_lists(part, names):
         return _matrix(part, names, answers_in, "1, 0 or, if it is unknown, nothing")
-    lists = [split_labels(cell) for cell in part.cells()[0]]
-    found = np.zeros((len(lists), len(names)), np.float32)
-    rows = np.repeat(np.arange(len(lists)), [len(labels) for labels in lists])
-    found[rows, number_labels([label for labels in lists for label in labels], names, holder)] = 1
-    return found
+    cells, known = part.cells()[0], list(map(_spelling, names))
+    lists = {cell: set(map(_spelling, labels)) for cell, labels in split_labels(cells, known).items()}
+    rows = {cell: np.array([name in labels for name in known], np.float32) for cell, labels in lists.items()}
+    return np.stack([rows[cell] for cell in cells])
+
+
+def unseen_labels(parts: Sequence[LabelledImages], kind: TaskKind, names: Sequence[Label]) -> list[str]:
+    """Return the labels in cells such as a;b that training did not have. They cannot be predicted or scored."""
+    known = set(map(_spelling, names))
+    with_lists = (part.cells()[0] for part in parts if kind == "multilabel" and _has_lists(part, names))
+    found = {_spelling(label) for cells in with_lists for own in split_labels(cells, known).values() for label in own}
+    return sorted(found - known)
+
+
+def _has_lists(part: LabelledImages, names: Sequence[Label]) -> bool:
+    return len(part.label_columns) < 2 and not (len(names) == 1 and are_answers(part.cells()[0]))
 
 
 def require_variety(train: LabelledImages, labels: Labels, kind: TaskKind, names: Sequence[Label]) -> None:
     """Raise unless each column of the training labels has something to learn."""
-    span = f"{train.place(0)} and every training image after it"
     for name, column in zip(names, labels.T, strict=True) if labels.ndim == 2 else ():
         if kind == "regression" and column.min() == column.max():
             raise AvidityError(
-                f"{span} have {column[0]:g} under {name}. A constant cannot be learned; check the column."
+                f"{train.place(0)} has {column[0]:g} under {name}, and so has every other training image. "
+                "A constant cannot be learned. Check the column."
             )
         if kind == "regression" and np.ptp(column) < _FINEST * np.abs(column).max():
             raise AvidityError(f"The values of {name} differ only after five digits. Subtract a constant from them.")
@@ -72,13 +86,13 @@ def require_variety(train: LabelledImages, labels: Labels, kind: TaskKind, names
                 "Write 0 where the label is absent."
             )
     if kind == "multilabel" and not ((labels == 0).any(0) & (labels == 1).any(0)).any():
-        raise AvidityError(f"{span} have the same labels, so there is nothing to learn. Check the columns.")
+        raise AvidityError("All training images have the same labels, so there is nothing to learn. Check the columns.")
 
 
-def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str) -> Indices:
+def number_labels(labels: Sequence[Label], classes: Sequence[Label], holder: str | None) -> Indices:
     """Return each label's class number. Labels match by name, so 7 in an array and a folder 7 are one class."""
     known = {_spelling(name): number for number, name in enumerate(classes)}
-    numbers = {label: known.get(_spelling(label)) for label in set(labels)}
+    numbers = {label: known.get(_spelling(label), None if holder else -1) for label in set(labels)}
     if unknown := sorted(str(label) for label, number in numbers.items() if number is None):
         raise AvidityError(
             f"{holder} has classes that training did not: {some(unknown)}. "
@@ -106,7 +120,9 @@ def _in_order(classes: Sequence[Label], order: Sequence[Label]) -> tuple[Label, 
     if order:
         places = {_spelling(name): place for place, name in enumerate(order)}
         if missing := [str(name) for name in classes if _spelling(name) not in places]:
-            raise AvidityError(f"--order lacks the grades {some(missing)}. List every grade, from the lowest up.")
+            raise AvidityError(
+                f"--order lacks the grades {some(missing)}. List every grade as it is spelled, lowest first."
+            )
         if len(order) > len(classes):
             raise AvidityError(f"--order must list each grade once, and no others: {some(list(map(str, classes)))}.")
         return tuple(sorted(classes, key=lambda name: places[_spelling(name)]))
@@ -152,6 +168,8 @@ def _matrix(
         values = read(cells := columns[headings.index(heading)])
         if (row := next((row for row, cell in enumerate(cells) if cell not in values), None)) is not None:
             content = f"'{cells[row]}'" if cells[row] != "" else "nothing"
-            raise AvidityError(f"{part.place(row)} has {content} under {heading}. Write {wanted}.")
+            hint = ", without a separator of thousands" * bool(THOUSANDS.fullmatch(str(cells[row])))
+            place = part.place(row) if part.places else f"The label of {part.place(row)}"
+            raise AvidityError(f"{place} has {content} under {heading}. Write {wanted}{hint}.")
         found.append([values[cell] for cell in cells])
     return np.ascontiguousarray(np.array(found, np.float32).T)

@@ -2,13 +2,13 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 from avidity.data.images import LabelledImages
-from avidity.data.numbers import answers_in, are_answers, numbers_in
 from avidity.errors import AvidityError, some
 from avidity.settings import DataSettings, TaskKind
 from avidity.task import Cell
+from avidity.task.numbers import THOUSANDS, answers_in, are_answers, numbers_in
 
 _SELDOM = 2
 """A value seldom recurs if at most this many images have it."""
@@ -21,6 +21,8 @@ _MOSTLY = 0.8
 
 def task_kind(train: LabelledImages, settings: DataSettings) -> tuple[TaskKind, list[str]]:
     """Return the kind of task, and notes that say what was chosen."""
+    if len(train.label_columns) > 1 and (settings.order or settings.task == "ordinal"):
+        raise AvidityError("Grades must be in one column. Name it with --label.")
     if settings.task != "auto":
         return settings.task, []
     if settings.order:
@@ -30,7 +32,9 @@ def task_kind(train: LabelledImages, settings: DataSettings) -> tuple[TaskKind, 
     if settings.prefer_classes or not train.label_columns:
         return "classification", []
     cells, column = train.cells()[0], train.label_columns[0]
-    numbers = numbers_in(cells)
+    # Separators of thousands get their error later, if these are measurements.
+    numbers = {cell: float(re.sub("[.,]", "", str(cell))) for cell in set(cells) if THOUSANDS.fullmatch(str(cell))}
+    numbers |= numbers_in(cells)
     if sum(cell in numbers for cell in cells) >= _MOSTLY * len(cells):
         return _kind_of_numbers(Counter(numbers[cell] for cell in cells if cell in numbers), column)
     if rows := _rows_with_lists(cells):
@@ -41,16 +45,21 @@ def task_kind(train: LabelledImages, settings: DataSettings) -> tuple[TaskKind, 
     return "classification", []
 
 
-def split_labels(cell: Cell) -> list[str]:
-    """Return the labels in a cell such as a;b, a|b, "a, b" or ['a', 'b']."""
-    text = str(cell)
-    pieces = re.split("[;|]" if re.search("[;|]", text) else ",", text.strip("[]") if text.startswith("[") else text)
-    return [label for piece in pieces if (label := piece.strip().strip("'\"").strip())]
+def split_labels(cells: Sequence[Cell], known: Collection[str] = ()) -> dict[Cell, list[str]]:
+    """Return the labels in each distinct cell, such as a;b, a|b, "a, b" or ['a', 'b'].
+
+    A column has one separator, and no `known` label holds it.
+    """
+    texts = {cell: str(cell).strip("[]") if str(cell).startswith("[") else str(cell) for cell in set(cells)}
+    usable = (mark for mark in ";|," if not any(mark in label for label in known))
+    separator = next((mark for mark in usable if any(mark in text for text in texts.values())), ";")
+    pieces = {cell: (piece.strip().strip("'\"") for piece in text.split(separator)) for cell, text in texts.items()}
+    return {cell: list(filter(None, own)) for cell, own in pieces.items()}
 
 
 def _rows_with_lists(cells: Sequence[Cell]) -> list[int]:
     """A comma or a bar is common in a class's name, so it counts only if a label beside it also stands alone."""
-    pieces = {cell: split_labels(cell) for cell in set(cells)}
+    pieces = split_labels(cells)
     alone = {own[0] for own in pieces.values() if len(own) == 1}
     lists = {cell for cell, own in pieces.items() if len(own) > 1 and (";" in str(cell) or alone.intersection(own))}
     return [row for row, cell in enumerate(cells) if cell in lists]
@@ -92,4 +101,6 @@ def _kind_of_several(train: LabelledImages, settings: DataSettings) -> tuple[Tas
             f"Of the columns {listed}, only {some(flags)} hold 0 and 1. Name columns of one kind with --label, or add "
             "--task regression."
         )
+    if not all(len(numbers_in(cells)) > len(set(cells)) / 2 for cells in columns):
+        raise AvidityError(f"The columns {listed} must hold either numbers, or 1 and 0 for yes and no.")
     return "regression", [f"The task is regression, on the columns {listed}."]

@@ -13,7 +13,7 @@ from avidity.data.folds import ENOUGH_GROUPS, NEVER_HELD_OUT, SET_ASIDE, is_grou
 from avidity.data.groups import conflicts, group_names, joined
 from avidity.data.holdout import Holdout, plan_holdout
 from avidity.data.images import Pace
-from avidity.data.labels import encoded, names_in, require_variety
+from avidity.data.labels import encoded, names_in, require_variety, unseen_labels
 from avidity.data.sources import Data, open_source
 from avidity.data.store import SCRATCH_SIDE, ImageStore, build_store
 from avidity.data.task_kind import task_kind
@@ -151,7 +151,7 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
     by_part = [encoded(part, kind, classes, "The validation part") for part in parts]
     require_variety(train, by_part[0], kind, classes)
     labels, target = np.concatenate(by_part), fitted_target(kind, classes, by_part[0], settings)
-    strata, has_classes = target.strata(labels), labels.ndim == 1
+    strata, has_classes = target.strata(labels), target.has_classes
     # Samples of the images, and the choice of a canvas, go by the strata.
     own_strata = np.split(strata, [len(train.labels)])
     by_stratum = (
@@ -178,19 +178,21 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
     else:
         copies = individuals = None
         if settings.data.auto_group:
-            copies = near_copy_groups(store, strata, names, settings.time or math.inf, notes)
-            individuals = None if group else individual_groups(parts, store.rows, notes)
+            copies = near_copy_groups(store, target.bands_for_copies(labels), names, settings.time or math.inf, notes)
+            individuals = None if group else individual_groups(parts, store.rows, notes, has_classes=has_classes)
         if not has_classes:
             coarsest = reduce(joined, [found.groups for found in (copies, individuals) if found], given)
             strata = merged_strata(strata, coarsest)
-        one_fold = settings.strategy != "auto"
-        holdout = plan_holdout(strata, is_training, given, copies, individuals, settings.data, settings.seed, one_fold)
+        options = settings.data, settings.seed, settings.strategy != "auto", has_classes
+        holdout = plan_holdout(strata, is_training, given, copies, individuals, *options)
     is_counted = holdout.folds == NEVER_HELD_OUT if holdout.folds.max() == 0 else holdout.folds != SET_ASIDE
     require_variety(train, labels[is_counted], kind, classes)
     target = fitted_target(kind, classes, labels[is_counted], settings)
     notes += holdout.notes
     if has_classes:
         notes += _notes_on_unscored(classes, labels, holdout.folds) + _notes_on_classes(classes, counts, target.metric)
+    if kind == "multilabel":
+        notes += _notes_on_labels(classes, labels[is_training], unseen_labels(parts, kind, classes))
     notes += _first(store.problems, "Left out. ")
     listed = [" = ".join(f"{names[row]} ({target.label_text(labels[row])})" for row in rows[:4]) for rows in disputed]
     notes += _first(listed, "Identical images have different labels: ")
@@ -217,6 +219,23 @@ def _notes_on_classes(classes: Sequence[Label], counts: Indices, metric: str) ->
         alike = [str(name) for name, key in zip(classes, folded, strict=True) if folded.count(key) > 1]
         notes.append(f"These differ only in case, and are taken as separate classes: {some(alike)}.")
     return notes
+
+
+def _notes_on_labels(names: Sequence[Label], labels: Labels, unseen: Sequence[str]) -> list[str]:
+    folded, counts = [str(name).casefold() for name in names], (labels == 1).sum(0)
+    found = {
+        "Labels with under three training images are kept, but may not be learned": [
+            name for name, count in zip(names, counts, strict=True) if count <= 2
+        ],
+        "These differ only in case, and are taken as separate labels": [
+            name for name in names if folded.count(str(name).casefold()) > 1
+        ],
+        "These are taken as labels, so empty their cells if they mean none": [
+            name for name in names if str(name).casefold() in ("none", *_LIKE_BLANKS)
+        ],
+        "These labels are only in the validation part, and are left out": list(unseen),
+    }
+    return [f"{text}: {some(list(map(str, own)))}." for text, own in found.items() if own]
 
 
 def _notes_on_unscored(classes: Sequence[Label], labels: Indices, folds: Indices) -> list[str]:

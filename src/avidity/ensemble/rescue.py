@@ -35,7 +35,9 @@ def save_best_so_far(builder: EnsembleBuilder, workspace: Workspace, most_member
         to_beat = (run.has(MODEL) and run.read_record(MODEL, EnsembleRecord).stopped_at) or to_beat
         if best := max((trial for trial in usable if trial.scored_images), key=lambda trial: trial.score, default=None):
             member = MemberRecord.of(data, best.id, 1.0, best.architecture, best.views)
-            alone, score = _alone(data, member, history.held_out(best), data.target.prior_calibration)
+            held_out = history.held_out(best)
+            calibration = data.target.calibrate_with_thresholds(held_out.predictions, data.labels[held_out.rows])
+            alone, score = _alone(data, member, held_out, calibration)
             record, to_beat = (alone, score) if score > to_beat else (record, to_beat)
     has_members = any(trial.round == history.round.number for trial in finished)
     if record := _unfinished_if_better(workspace, to_beat, has_members=has_members) or record:

@@ -8,13 +8,14 @@ from typing import Annotated, Any
 from pydantic import BaseModel, BeforeValidator
 
 from avidity.budget import Allowance, Budget
+from avidity.data.training_set import TrainingSet
 from avidity.engine import Engine, Proposal, Trial
 from avidity.ensemble.delivery import seconds_to_close, without_failures
 from avidity.ensemble.limits import Limits
 from avidity.models import Architecture, cost_of
 from avidity.progress import Observer
 from avidity.strategies.base import Problem
-from avidity.strategies.sizing import batch_size_for
+from avidity.strategies.sizing import augmentation_for, batch_size_for
 from avidity.task import VIEWS, Augmentation, Geometry, Symmetry
 from avidity.training.loop import steps_per_epoch
 
@@ -30,6 +31,12 @@ def pad_and_crop(pixels: int, image: Geometry, symmetry: Symmetry, cutout: float
     """Return the papers' augmentation. The padding is in pixels at their image sizes, and in proportion at others."""
     side = min(max(min(image.height, image.width), _PAPER_SIDES[0]), _PAPER_SIDES[1])
     return Augmentation(symmetry, pixels / side, cutout=cutout, padding="zeros")
+
+
+def fast_augmentation(data: TrainingSet, symmetry: Symmetry, epochs: float) -> Augmentation:
+    """These strategies have no probes, so they do not distort images whose labels are measurements."""
+    strength = {} if data.target.kind == "regression" else augmentation_for(epochs, len(data.labels))
+    return Augmentation(symmetry, **strength)
 
 
 def with_mirrored_view(member: Proposal, limits: Limits) -> Proposal:

@@ -1,4 +1,4 @@
-"""The array types that all layers share, and two statistics of them."""
+"""The array types that all layers share, and some statistics of them."""
 
 from typing import Any
 
@@ -19,6 +19,12 @@ Predictions = NDArray[np.floating[Any]]
 
 def standard_error(values: Numbers) -> float:
     return float(values.std() / len(values) ** 0.5)
+
+
+def images_in_a_mean(counts: Indices) -> float:
+    """Return how many images a mean over classes with these counts is worth. Empty classes are left out."""
+    present = counts[counts > 0]
+    return len(present) ** 2 / float((1 / present).sum()) if len(present) else 0.0
 
 
 def effective_groups(groups: Indices) -> float:

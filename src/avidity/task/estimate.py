@@ -7,10 +7,8 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from avidity.task.arrays import Indices, Numbers, effective_groups
-from avidity.task.intervals import Figure, Scored
+from avidity.task.intervals import Figure, Scored, Z, wilson_interval
 
-_Z = 1.959964
-"""The normal distribution's 97.5% point."""
 _CROSS_VALIDATION_VARIANCE = 0.75
 """The share that cross-validation adds to the variance of an accuracy at chance level."""
 _GAIN_BY_TRAINING = 0.2
@@ -78,7 +76,7 @@ class Estimate:
     def of_columns(cls, credit: Numbers, scored: Scored, is_cross_validated: bool) -> "Estimate":
         """Return the estimate for predictions of numbers or labels. The mean of `credit` is their R²."""
         groups = np.unique(scored.groups, return_inverse=True)[1]
-        explained, error = float(np.clip(credit.mean(), 0, 1)), _Z * _variance(credit, groups) ** 0.5
+        explained, error = float(np.clip(credit.mean(), 0, 1)), Z * _variance(credit, groups) ** 0.5
         # A rank correlation shows learning more surely than R² does, which a few large values decide.
         leads = [_correlation_in_errors(*own) for own in zip(scored.predictions.T, scored.labels.T, strict=True)]
         needed = (4 + 2 * math.log(len(leads))) ** 0.5 * (2**0.5 if is_cross_validated else 1)
@@ -96,9 +94,9 @@ class Estimate:
         from scipy.special import expit, logit  # Slow to import, and `predict` does not need it.
 
         centre = logit(self.accuracy)
-        below, above = np.hypot(logit(self.interval) - centre, _Z * _GAIN_ERROR * gain)
+        below, above = np.hypot(logit(self.interval) - centre, Z * _GAIN_ERROR * gain)
         # Finishing a schedule, or a fifth more images, gains much on some tasks and seldom loses.
-        ends = centre - below, centre + math.hypot(above, _Z * _UNSCORED_GAIN)
+        ends = centre - below, centre + math.hypot(above, Z * _UNSCORED_GAIN)
         accuracy, low, high, balanced = expit(gain + np.array([centre, *ends, logit(self.balanced_accuracy)])).tolist()
         return replace(self, accuracy=accuracy, interval=(low, high), balanced_accuracy=balanced)
 
@@ -151,11 +149,8 @@ def _interval(accuracy: float, credit: Numbers, groups: Indices, inflation: floa
         student = stdtrit(max(effective_groups(groups) - 1, 1), 0.975)
         # Large groups already vary by far more than cross-validation adds.
         variance *= 1 + (inflation - 1) * effective_groups(groups) / len(credit)
-        images = min(images, accuracy * (1 - accuracy) / max(variance, 1e-12) * (_Z / student) ** 2)
+        images = min(images, accuracy * (1 - accuracy) / max(variance, 1e-12) * (Z / student) ** 2)
     else:
         # Without a mistake nothing shows how alike a group's images are. Those of a small one count as one.
         images = min(images, max(effective_groups(groups), len(credit) / _LARGEST_SMALL_GROUP))
-    pull = _Z**2 / images
-    centre = (accuracy + pull / 2) / (1 + pull)
-    half = (pull * accuracy * (1 - accuracy) + pull**2 / 4) ** 0.5 / (1 + pull)
-    return float(np.clip(centre - half, 0, accuracy)), float(np.clip(centre + half, accuracy, 1))
+    return wilson_interval(accuracy, images)

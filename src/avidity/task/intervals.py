@@ -15,8 +15,11 @@ Measure = Callable[[Predictions, Labels, Numbers], dict[str, Numbers]]
 ERRORS = ("rmse", "mae", "nll", "ece")
 """The metrics that are best at 0. All others are best at 1."""
 _LOWEST = {"r2": -math.inf, "kappa": -1.0}
-_RESAMPLES = 20, 300, 10_000_000
-"""The fewest and the most resamples. Between them, as many as keep resamples times predictions within the third."""
+_FEWEST_RESAMPLES, _MOST_RESAMPLES = 20, 300
+_MOST_WORK = 10_000_000
+"""Between those bounds, the resamples times the size of the predictions stay within this."""
+Z = 1.959964
+"""The normal distribution's 97.5% point."""
 _WIDEST = 5.0
 """The largest half-width of an interval, as a natural logarithm of the distance from the best value."""
 
@@ -37,16 +40,21 @@ class Figure:
     interval: tuple[float, float] | None
 
 
-def with_intervals(measure: Measure, scored: Scored, proxy: tuple[Scored, Indices] | None = None) -> dict[str, Figure]:
+def with_intervals(
+    measure: Measure,
+    scored: Scored,
+    proxy: tuple[Scored, Indices] | None = None,
+    supports: Mapping[str, float] | None = None,
+) -> dict[str, Figure]:
     """Return each metric of the scored images.
 
     `proxy` is another model's predictions for more images, and the places of the scored images among those. It shows
-    how easy the scored images were, and corrects for that as a control variate.
+    how easy the scored images were, and corrects for that as a control variate. `supports` has the number of
+    images that a metric rests on, where that is fewer than all.
     """
     widest, places = proxy or (scored, np.arange(len(scored.labels)))
     groups = np.unique(widest.groups, return_inverse=True)[1]
-    fewest, most, work = _RESAMPLES
-    resamples = min(max(work // widest.predictions.size, fewest), most)
+    resamples = min(max(_MOST_WORK // widest.predictions.size, _FEWEST_RESAMPLES), _MOST_RESAMPLES)
     weights = np.random.default_rng(0).exponential(size=(groups.max() + 1, 1 + resamples))[groups]
     weights[:, 0] = 1
     found = measure(scored.predictions, scored.labels, weights[places])
@@ -54,7 +62,16 @@ def with_intervals(measure: Measure, scored: Scored, proxy: tuple[Scored, Indice
         on_all = measure(widest.predictions, widest.labels, weights)
         on_few = measure(widest.predictions[places], widest.labels[places], weights[places])
         found = {name: _corrected(values, on_few[name] - on_all[name]) for name, values in found.items()}
-    return {name: _figure(name, values, effective_groups(groups[places])) for name, values in found.items()}
+    sources = effective_groups(groups[places])
+    counts = {name: min(max((supports or {}).get(name, sources), 2), sources) for name in found}
+    return {name: _figure(name, values, counts[name]) for name, values in found.items()}
+
+
+def wilson_interval(share: float, images: float) -> tuple[float, float]:
+    pull = Z**2 / images
+    centre = (share + pull / 2) / (1 + pull)
+    half = (pull * share * (1 - share) + pull**2 / 4) ** 0.5 / (1 + pull)
+    return float(np.clip(centre - half, 0, share)), float(np.clip(centre + half, share, 1))
 
 
 def flattened(figures: Mapping[str, Figure], prefix: str = "") -> dict[str, Any]:
@@ -70,7 +87,7 @@ def _corrected(values: Numbers, luck: Numbers) -> Numbers:
 
 
 def _figure(name: str, values: Numbers, sources: float) -> Figure:
-    """The interval is symmetric in the logarithm of the distance from the best value, so it never passes that."""
+    """`values` are the metric itself and then its resamples. `sources` counts the independent images."""
     from scipy.special import stdtrit  # Slow to import, and `predict` does not need it.
 
     if not np.isfinite(values).all():
@@ -79,14 +96,17 @@ def _figure(name: str, values: Numbers, sources: float) -> Figure:
     value = min(max(float(values[0]), lowest), highest)
     if sources < 1.5:
         return Figure(value, None)
+    # This bootstrap's variance is too small by the factor under the root.
+    error = float(values[1:].std(ddof=1)) * ((sources + 1) / (sources - 1)) ** 0.5
+    half = float(stdtrit(max(sources - 1, 1), 0.975)) * error
+    if name not in (*ERRORS, *_LOWEST):
+        # Resampling shows nothing where there is no mistake, so then the images are counted.
+        spread = value * (1 - value)
+        return Figure(value, wilson_interval(value, spread * (Z / half) ** 2 if min(spread, half) > 1e-9 else sources))
+    # The interval is symmetric in the logarithm of the distance from the best value, so it never passes that.
     best, sign = (0.0, 1) if name in ERRORS else (1.0, -1)
-    if (distance := abs(value - best)) < 1e-9 * (name not in ERRORS) or not distance:
-        # Resampling shows nothing where there is no mistake, so the rule of three gives the bound.
-        ends = [best, best + sign * 3 / sources]
-    else:
-        # This bootstrap's variance is too small by the factor under the root.
-        error = values[1:].std(ddof=1) * ((sources + 1) / (sources - 1)) ** 0.5
-        half = min(stdtrit(max(sources - 1, 1), 0.975) * error / distance, _WIDEST)
-        ends = [best + sign * distance * math.exp(side) for side in (-half, half)]
+    if not (distance := abs(value - best)):
+        return Figure(value, wilson_interval(1.0, sources) if name == "kappa" else (value, value))
+    ends = [best + sign * distance * math.exp(side * min(half / distance, _WIDEST)) for side in (-1, 1)]
     low, high = np.clip(sorted(ends), lowest, highest).tolist()
     return Figure(value, (min(low, value), max(high, value)))

@@ -22,10 +22,13 @@ def fitted_target(kind: TaskKind, names: Sequence[Label], labels: Labels, settin
     """Return the target for these training labels."""
     if settings.metric not in (None, *(offered := _TARGETS[kind].metrics_offered)):
         raise AvidityError(
-            f"--metric {settings.metric} does not suit this {kind} task. Choose from {', '.join(offered)}."
+            f"--metric {settings.metric} does not suit this {kind} task. Choose from {', '.join(offered)}, "
+            "or name another task with --task."
         )
     if (settings.sensitivity or settings.positive is not None) and (kind, len(names)) != ("classification", 2):
         raise AvidityError("--sensitivity and --positive are for a task with exactly two classes. Leave them out.")
+    if settings.augmentation.poses and not _TARGETS[kind].has_classes:
+        raise AvidityError(f"Rotation labels need classes, and this is a {kind} task. Remove augmentation.poses.")
     if kind == "regression":
         return Regression(names, [Scale.of(column) for column in labels.T.astype(np.float64)], settings.metric)
     if kind == "multilabel":

@@ -56,6 +56,8 @@ class Target(ABC):
     metrics_offered: ClassVar[tuple[Metric, ...]]
     """What can be optimised. The first is the default."""
     calibration_type: ClassVar[type[BaseCalibration]]
+    has_classes: ClassVar[bool] = False
+    """Whether each image has exactly one of `names`."""
     accuracy_name: ClassVar[str] = "accuracy"
     """What the mean of `credit` is called."""
     negligible_loss: ClassVar[float] = 0.002
@@ -87,6 +89,10 @@ class Target(ABC):
     @abstractmethod
     def strata(self, labels: Labels) -> Indices:
         """Return the stratum of each image, which folds and samples keep in proportion."""
+
+    def bands_for_copies(self, labels: Labels) -> list[Indices]:
+        """Return ways to divide the images, such that near copies with similar labels share a part in one of them."""
+        return [self.strata(labels)]
 
     def epoch(self, rows: Indices, labels: Labels) -> Indices:
         """Return the rows that one epoch shows, given the labels of all images."""
@@ -181,7 +187,11 @@ class Target(ABC):
         """Return the metrics that `fit` expects, for each weighting of the images."""
 
     def figures(self, scored: Scored, proxy: tuple[Scored, Indices] | None = None) -> dict[str, Figure]:
-        return with_intervals(self.measure, scored, proxy)
+        return with_intervals(self.measure, scored, proxy, self.supports(scored.labels))
+
+    def supports(self, labels: Labels) -> dict[str, float]:
+        """Return how many images a metric rests on, for those metrics that a rare class decides."""
+        return {}
 
     @abstractmethod
     def evaluate(self, scored: Scored) -> tuple[dict[str, Figure], dict[str, Any]]:

@@ -65,7 +65,7 @@ class TrainingStep:
         with self.hardware.autocast():
             outputs = self.network(self.hardware.as_input(batch)).float()
         labels, losses = self._labels[self._rows], partial(self._target.loss, outputs, smoothing=recipe.label_smoothing)
-        mixed = losses(labels) if own_shares is None else losses(labels.roll(1)).lerp(losses(labels), own_shares)
+        mixed = losses(labels) if own_shares is None else losses(labels.roll(1, 0)).lerp(losses(labels), own_shares)
         loss = mixed.mean()
         if self._teachers:
             taught = torch.stack([self._ask(teacher, batch) for teacher in self._teachers]).mean(0)

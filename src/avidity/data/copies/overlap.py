@@ -6,12 +6,14 @@ A run folder does not hold its training images, so they are read again.
 from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import reduce
 
 import numpy as np
 import torch
 
 from avidity.data.copies.search import find_near_copies
 from avidity.data.copies.thumbnails import SIDE, SMALLEST_SIDE, grey_of
+from avidity.data.groups import joined
 from avidity.data.images import Canvas, LabelledImages, Pixels
 from avidity.data.labels import encoded
 from avidity.data.sources import open_source
@@ -52,8 +54,10 @@ def count_near_copies(
             training = [load() for name, load in open_source(place, settings).items() if name != "test"]
             seen_pixels, seen_labels = _read(training, target, canvas, known, are_known=True)
             if 2 * len(seen_labels) > len(known):
-                both = np.concatenate([seen_pixels, pixels]), target.strata(np.concatenate([seen_labels, labels]))
-                groups = find_near_copies(*both, np.arange(len(both[1])), bursts=False).groups
+                both = np.concatenate([seen_pixels, pixels])
+                divisions = target.bands_for_copies(np.concatenate([seen_labels, labels]))
+                searches = (find_near_copies(both, own, np.arange(len(both)), bursts=False) for own in divisions)
+                groups = reduce(joined, (search.groups for search in searches))
                 return int(np.isin(groups[len(seen_labels) :], groups[: len(seen_labels)]).sum())
     return None
 

@@ -24,10 +24,10 @@ from avidity.strategies.clonal import Birth, Child, Evaluator, Individual, mean_
 from avidity.strategies.immunes.plan import Plan
 from avidity.strategies.immunes.scaling import partial_split, partial_steps
 from avidity.strategies.immunes.tuning import Tuning
-from avidity.strategies.papers import pad_and_crop, with_mirrored_view
-from avidity.strategies.sizing import SizingRules, augmentation_for
+from avidity.strategies.papers import fast_augmentation, pad_and_crop, with_mirrored_view
+from avidity.strategies.sizing import SizingRules
 from avidity.strategies.splits import final_split
-from avidity.task import Augmentation, Symmetry, Task
+from avidity.task import Symmetry, Task
 from avidity.training.patience import Patience
 from avidity.training.recipe import Recipe
 
@@ -154,9 +154,9 @@ class PartialTraining(Evaluator):
         symmetry: Symmetry = "mirror" if partial.flip else "none"
         batch_size = plan.final_batch_size if final else partial.batch_size
         if self.settings.recipe == "fast":
-            strength = augmentation_for(plan.final_epochs if final else 0, len(self._problem.data.labels))
+            augmentation = fast_augmentation(self._problem.data, symmetry, plan.final_epochs if final else 0)
             rate = plan.muon_rate if final else Tuning.trial_rate
-            return Recipe(batch_size, Augmentation(symmetry, **strength), muon_rate=rate, **SizingRules.optimiser)
+            return Recipe(batch_size, augmentation, muon_rate=rate, **SizingRules.optimiser)
         recipe = Recipe(
             batch_size,
             pad_and_crop(partial.padding, graph.input, symmetry, partial.cutout),

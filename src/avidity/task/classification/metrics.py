@@ -1,4 +1,4 @@
-"""A classifier's metrics, for many weightings of the images at once. docs/commands.md explains them."""
+"""A classifier's metrics, for many weightings of the images at once. docs/tasks.md explains them."""
 
 from typing import Any
 

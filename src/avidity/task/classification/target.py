@@ -1,6 +1,7 @@
 """All that depends on there being one class for each input: loss, link, calibration, metrics, strata and output."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -9,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avidity.settings import Metric, TaskKind
-from avidity.task.arrays import Indices, Label, Labels, Numbers, Predictions
+from avidity.task.arrays import Indices, Label, Labels, Numbers, Predictions, images_in_a_mean
 from avidity.task.classification import thresholds
 from avidity.task.classification.calibration import Calibration, fit_calibration, log_losses
 from avidity.task.classification.discriminant import Discriminants
@@ -25,7 +26,7 @@ class Classification(Target):
 
     kind: ClassVar[TaskKind] = "classification"
     metrics_offered: ClassVar[tuple[Metric, ...]] = ("accuracy", "balanced-accuracy", "nll", "auc", "macro-f1")
-    calibration_type = Calibration
+    calibration_type, has_classes = Calibration, True
     prior_calibration: Calibration
 
     def __init__(
@@ -125,8 +126,12 @@ class Classification(Target):
         return [guessing - log_losses(predictions, labels, calibration) for predictions in variants]
 
     def estimate(self, scored: Scored, corrections: Numbers | float = 0.0, *, is_cross_validated: bool) -> Estimate:
-        answers = self.decide(scored.predictions)
-        return Estimate.of(answers, scored.labels, scored.groups, corrections, is_cross_validated=is_cross_validated)
+        rest, options = (scored.labels, scored.groups, corrections), {"is_cross_validated": is_cross_validated}
+        estimate = Estimate.of(self.decide(scored.predictions), *rest, **options)
+        if not (self.thresholds and estimate.at_chance):
+            return estimate
+        # An extreme threshold gives nearly every image the same answer, however well the model has learned.
+        return replace(estimate, at_chance=Estimate.of(scored.predictions.argmax(1), *rest, **options).at_chance)
 
     def metric_of(self, estimate: Estimate) -> float:
         return estimate.balanced_accuracy if self.metric == "balanced-accuracy" else estimate.measured_accuracy
@@ -134,11 +139,23 @@ class Classification(Target):
     # Metrics
 
     def measure(self, predictions: Predictions, labels: Labels, weights: Numbers) -> dict[str, Numbers]:
-        return measure(predictions, self.decide(predictions), labels, weights, self.positive)
+        found = measure(predictions, self.decide(predictions), labels, weights, self.positive)
+        if self._sensitivity:
+            # The threshold was set on these images. A new one may fall below it as a further one of them would.
+            positives = np.count_nonzero(labels == self.positive)
+            found["sensitivity"] = found["sensitivity"] * positives / (positives + 1)
+        return found
+
+    def supports(self, labels: Labels) -> dict[str, float]:
+        counts = np.bincount(labels, minlength=self.width)
+        of_means = dict.fromkeys(("balanced_accuracy", "auc", "macro_f1", "kappa"), images_in_a_mean(counts))
+        return of_means | {"sensitivity": counts[self.positive], "specificity": counts[1 - self.positive]}
 
     def evaluate(self, scored: Scored) -> tuple[dict[str, Figure], dict[str, Any]]:
         overall, labels = self.estimate(scored, is_cross_validated=False), scored.labels
-        figures = {"accuracy": Figure(overall.accuracy, overall.interval)} | with_intervals(self._measure_all, scored)
+        figures = {"accuracy": Figure(overall.accuracy, overall.interval)} | with_intervals(
+            self._measure_all, scored, None, self.supports(labels)
+        )
         answers, count = self.decide(scored.predictions), self.width
         confusion = np.bincount(labels * count + answers, minlength=count**2).reshape(count, count)
         scores = class_scores(answers, labels, np.ones((len(labels), 1)), count)

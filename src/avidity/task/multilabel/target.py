@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from avidity.settings import Metric
-from avidity.task.arrays import Indices, Label, Labels, Numbers, Predictions
+from avidity.task.arrays import Indices, Label, Labels, Numbers, Predictions, images_in_a_mean
 from avidity.task.estimate import Estimate
 from avidity.task.intervals import Figure, Scored
 from avidity.task.metrics import average_precision, macro, misordered, ratio, roc_auc
@@ -114,6 +114,9 @@ class Multilabel(Target):
         by_label = self._measure_labels(predictions, labels, weights)
         return {overall: macro([own[name] for own in by_label]) for name, overall in _MEANS.items()}
 
+    def supports(self, labels: Labels) -> dict[str, float]:
+        return dict.fromkeys(_MEANS.values(), images_in_a_mean((labels == 1).sum(0)))
+
     def evaluate(self, scored: Scored) -> tuple[dict[str, Figure], dict[str, Any]]:
         at_chance = Estimate.of_columns(np.ones(len(scored.labels)), scored, False).at_chance
         return self.figures(scored), {"at_chance": at_chance, "labels": self.table(scored.predictions, scored.labels)}
@@ -146,6 +149,7 @@ class Multilabel(Target):
 
     def answer_beside_label(self, prediction: Predictions, label: Any) -> dict[str, Any]:
         names = {"labels": self._present(label), "predicted": self._present(self.decide(prediction))}
+        names["unknown"] = self._present(np.isnan(label))
         return names | dict(zip(self.columns(True)[1:], prediction.astype(float).round(DECIMALS).tolist(), strict=True))
 
     def label_text(self, label: Any) -> str:
@@ -178,7 +182,7 @@ class Multilabel(Target):
                 {"average_precision": average_precision(scores, truth, own), "auc": roc_auc(scores, truth, own)}
             )
             found[-1] |= {"precision": ratio(hits, claimed), "recall": ratio(hits, present)}
-            found[-1]["f1"] = ratio(2 * hits, claimed + present)
+            found[-1]["f1"] = ratio(2 * hits, (claimed + present) * truth.any())
         return found
 
 

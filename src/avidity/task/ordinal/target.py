@@ -13,6 +13,7 @@ from avidity.settings import Metric
 from avidity.task.arrays import Indices, Label, Labels, Numbers, Predictions
 from avidity.task.classification.target import Classification
 from avidity.task.metrics import mean, ratio
+from avidity.task.numbers import numbers_in
 from avidity.task.ridge import Readout, Regress, Ridges
 from avidity.task.target import DECIMALS, BaseCalibration, LinearHeads
 
@@ -35,11 +36,9 @@ class Ordinal(Classification):
         super().__init__(names, counts, metric)
         self._ranks, self._is_by_distance = np.arange(len(names)), self.metric in ("mae", "kappa")
         self.calibration_can_change_answers = True
-        try:
-            self.grades = np.array([float(name) for name in names])
-            """The number that each grade stands for: its own or, for words, its place from 0 on."""
-        except ValueError:
-            self.grades = self._ranks.astype(float)
+        numbers = numbers_in(names)
+        self.grades = np.array([numbers[name] for name in names] if len(numbers) == len(names) else self._ranks, float)
+        """The number that each grade stands for: its own or, for words, its place from 0 on."""
 
     def loss(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         below = outputs[:, : self.outputs].softmax(1).cumsum(1)

@@ -1,5 +1,6 @@
 """The scale on which a network learns one column of numbers: standardised, and less skewed than the user's."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,7 +13,7 @@ _SOFTNESSES = (30.0, 4.0, 2.0, 1.0, 0.5, 0.25, 0.1, 0.03, 0.01)
 """The values of `softness` to try, as multiples of the labels' standard deviation. The first is nearly linear."""
 _TOLERABLE_SKEW = 0.5
 _TAILS = 0.02
-"""The share of the labels at each end that may be outliers, and so does not decide the scale."""
+"""The share of the distinct labels at each end that may be outliers, and so does not decide the scale."""
 _FARTHEST = 6.0
 """A label that lies more standard deviations than this from the mean, on the learning scale, counts as lying there."""
 _MARGIN = 0.5
@@ -37,8 +38,11 @@ class Scale:
     @classmethod
     def of(cls, labels: Numbers) -> "Scale":
         """Return the mildest transform that leaves the labels little skewed. They must not all be equal."""
-        core = labels.clip(*np.quantile(labels, [_TAILS, 1 - _TAILS]))
-        # Where nearly all labels are equal, the few others are what matters.
+        # Distinct values decide what is far out, since a count that is nearly always 0 has all its meaning in the rest.
+        distinct = np.unique(labels)
+        beyond = math.ceil(_TAILS * len(distinct))
+        low, high = np.quantile(labels, [_TAILS, 1 - _TAILS])
+        core = labels.clip(min(low, distinct[beyond]), max(high, distinct[-1 - beyond]))
         core = core if np.ptp(core) else labels
         anchor = float(core.min() if _skew(core) >= 0 else core.max())
         for softness in (float(multiple * core.std()) for multiple in _SOFTNESSES):

@@ -28,8 +28,8 @@ _ERRORS_TO_AN_END = 2.06
 """A 90% interval reaches this many mean absolute errors to each side, if the errors are normal."""
 _WEIGHT_OF_ERRORS = 0.25
 """The weight of learning the size of the error, relative to that of learning the value."""
-_STRATA = 10, 20
-"""The most strata, and the fewest images in each."""
+_MOST_STRATA, _FEWEST_IN_A_STRATUM = 10, 20
+_FEWEST_TO_CALIBRATE = 5
 _DIGITS = 7
 
 
@@ -59,10 +59,10 @@ class Regression(Target):
 
     def strata(self, labels: Labels) -> Indices:
         """The strata are bands of the first column, with about as many images in each."""
-        most, fewest_images = _STRATA
-        count = min(max(len(labels) // fewest_images, 1), most)
-        edges = np.quantile(labels[:, 0], np.arange(1, count) / count) if len(labels) else np.empty(0)
-        return np.unique(np.searchsorted(edges, labels[:, 0]), return_inverse=True)[1]
+        return _bands(labels[:, 0], 1.0)
+
+    def bands_for_copies(self, labels: Labels) -> list[Indices]:
+        return [_bands(labels[:, 0], first) for first in (1.0, 0.5)]
 
     def loss(self, outputs: Tensor, labels: Tensor, smoothing: float) -> Tensor:
         values, expected_errors = self._values_and_errors(outputs)
@@ -85,6 +85,8 @@ class Regression(Target):
     # Calibration and scoring
 
     def calibrate(self, predictions: Predictions, labels: Labels) -> ValueCalibration:
+        if len(labels) < _FEWEST_TO_CALIBRATE:
+            return ValueCalibration(never_negative=self._never_negative)
         calibration = fit_calibration(predictions, self._without_outliers(labels), to_median=self.metric == "mae")
         return replace(calibration, never_negative=self._never_negative)
 
@@ -193,6 +195,13 @@ class Regression(Target):
         squared, variance = mean(errors**2, weights), mean(centred**2, weights) - mean(centred, weights) ** 2
         found = {"rmse": np.sqrt(squared), "mae": mean(np.abs(errors), weights), "r2": 1 - ratio(squared, variance)}
         return found | {"interval_coverage": mean((lows <= truth) & (truth <= highs), weights)}
+
+
+def _bands(values: Labels, first: float) -> Indices:
+    """Number each value's band. All bands hold about as many, but the first holds that share of it."""
+    count = min(max(len(values) // _FEWEST_IN_A_STRATUM, 1), _MOST_STRATA)
+    edges = np.quantile(values, np.arange(first, count) / count) if len(values) else np.empty(0)
+    return np.unique(np.searchsorted(edges, values), return_inverse=True)[1]
 
 
 def _read_out(learned: Tensor, is_held_out: Tensor, regress: Regress) -> Readout:
