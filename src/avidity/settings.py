@@ -169,6 +169,7 @@ class ImmunesSettings(_Section):
     max_evaluations: int = Field(3000, ge=1)
     phase_generations: int | None = Field(None, ge=1)
     wide_opening: bool = False
+    deep_founders: int | None = Field(None, ge=0)
     stop_on_plateau: bool = False
     hold_out: bool = True
     distinct_survivors: bool = True

@@ -13,7 +13,7 @@ FORMAT = 2
 
 _RENAMED_IN_PLAN = {"turn": "cycle", "turns": "cycles", "lineage_turns": "lineage_cycles"}
 _NEW_IN_SUMMARY = dict.fromkeys(("expected_balanced_accuracy", "held_out_accuracy", "held_out_groups", "latency_ms"))
-_NEW_IN_IMMUNES = {"inherit": True} | dict.fromkeys(
+_NEW_IN_IMMUNES = {"inherit": True, "deep_founders": 0} | dict.fromkeys(
     ("steps_by_cost", "smooth_affinity", "widen", "plain_draws", "change_anywhere"), False
 )
 """The settings that ImmuNES has gained, each with the value by which an earlier run searched."""

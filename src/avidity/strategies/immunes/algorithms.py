@@ -5,7 +5,7 @@ from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any
 
-from avidity.strategies.clonal import Evaluator, Individual, mean_score
+from avidity.strategies.clonal import Birth, Evaluator, Individual, mean_score
 from avidity.training.patience import Patience
 
 Generation = Callable[[Evaluator, list[Individual]], tuple[list[Individual], list[Individual]]]
@@ -23,6 +23,8 @@ def immunes_search(
     """
     settings = evaluator.settings
     pop = evaluator.founders(starts)
+    if settings.deep_founders and not starts:
+        pop = evaluator.select(_of_any_depth(evaluator, settings.deep_founders, "founder"))
     pop += evaluator.random_architectures([settings.initial_layers] * (settings.population - len(pop)), "founder")
     if not pop:
         return []
@@ -52,13 +54,16 @@ def random_search(evaluator: Evaluator, starts: Sequence[Any] = ()) -> list[Indi
     """Run the baseline of section IV-C, which scores random architectures and keeps the best."""
     pop = evaluator.select(evaluator.founders(starts))
     while not pop or not evaluator.is_spent():
-        rng = evaluator.rng("depths")
-        depths = [rng.randint(*_RANDOM_DEPTHS) for _ in range(evaluator.settings.population)]
-        if not (drawn := evaluator.random_architectures(depths, "newcomer")):
+        if not (drawn := _of_any_depth(evaluator, evaluator.settings.population, "newcomer")):
             break
         pop = evaluator.select(pop + drawn)
         evaluator.end_generation(pop)
     return pop
+
+
+def _of_any_depth(evaluator: Evaluator, count: int, birth: Birth) -> list[Individual]:
+    rng = evaluator.rng("depths")
+    return evaluator.random_architectures([rng.randint(*_RANDOM_DEPTHS) for _ in range(count)], birth)
 
 
 def tournament_generation(evaluator: Evaluator, pop: list[Individual]) -> tuple[list[Individual], list[Individual]]:

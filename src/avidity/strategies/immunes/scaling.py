@@ -28,6 +28,8 @@ def scale_search(settings: ImmunesSettings, data: TrainingSet, steps: float) -> 
         # The first networks are too shallow, and a short search that waited for its clones to stall would never grow.
         generations = settings.phase_generations or 1
         settings = settings.changed(population=population, phase_generations=generations, wide_opening=False)
+        if settings.deep_founders is None:
+            settings = settings.changed(deep_founders=round(Tuning.founders_share * steps / trial_steps))
         for name in ("clones", "augmented_clones"):
             while getattr(settings, name) > 1 and typical_evaluations(settings) > 1.2 * steps / trial_steps:
                 settings = settings.changed(**{name: getattr(settings, name) - 1})

@@ -38,6 +38,8 @@ class Tuning:
     """The growth phases of a typical search. The paper's best network grew five layers."""
     typical_generations = 3
     """The generations in each of those phases."""
+    founders_share = 0.3
+    """The share of a short search's trials that goes to random networks of any depth, of which the best then breed."""
     smallest_population = 3
     smallest_subsets = 5000, 1000
     """The fewest images that a trial trains on, and is scored on, where there are that many."""

@@ -15,7 +15,14 @@ from avidity.strategies.base import Problem
 from avidity.strategies.papers import Amount, Changes, changes_between, final_batch_size, pad_and_crop, typical
 from avidity.strategies.si_enas.evolution import initial_population
 from avidity.strategies.si_enas.tuning import Tuning
-from avidity.strategies.sizing import SizeOption, augmentation_for, images_needed, largest_worthwhile, muon_rate_for
+from avidity.strategies.sizing import (
+    SizeOption,
+    SizingRules,
+    augmentation_for,
+    images_needed,
+    largest_worthwhile,
+    muon_rate_for,
+)
 from avidity.strategies.splits import final_split, search_split
 from avidity.task import Augmentation, Symmetry, Task
 from avidity.training.device import TOO_LARGE
@@ -165,6 +172,7 @@ def _recipes(
         images = len(data.labels)
         rate = training.learning_rate or muon_rate_for(images)
         final = Recipe(final_batch, Augmentation(symmetry, **augmentation_for(epochs, images)), muon_rate=rate)
+        final = replace(final, **SizingRules.optimiser)
         return replace(final, batch_size=used.batch_size), final
     search = Recipe(
         used.batch_size,

@@ -9,7 +9,7 @@ from avidity.engine import Engine, Proposal, Trial
 from avidity.ensemble.delivery import without_failures
 from avidity.models.cells.genome import CellGenome, Cells, decode_cells
 from avidity.strategies.base import SearchResult, Strategy
-from avidity.strategies.papers import announce, train_members
+from avidity.strategies.papers import announce, train_members, with_mirrored_view
 from avidity.strategies.si_enas.evaluator.store import StoreEvaluator
 from avidity.strategies.si_enas.evolution import evolve, initial_population
 from avidity.strategies.si_enas.plan import Plan, make_plan
@@ -54,6 +54,6 @@ class SiEnas(Strategy):
     def _final(self, cells: Cells, parent: Trial | None) -> Proposal:
         genome, data, used = self.plan.genome(cells), self.problem.data, self.plan.settings
         stack, split = decode_cells(genome, data.task), final_split(data, used.hold_out)
-        proposal = Proposal(genome, stack, self.plan.final_recipe, split)
+        proposal = with_mirrored_view(Proposal(genome, stack, self.plan.final_recipe, split), self.problem.limits)
         proposal = replace(proposal, parent=parent, generation=parent.generation + 1 if parent else 0)
         return proposal if used.final.inherit else replace(proposal, inheritance="none")
