@@ -112,7 +112,7 @@ def test_a_class_twenty_times_rarer_is_learned(tmp_path, metric, least_recall):
     data = save_npz(tmp_path / "data.npz", x_train=x[train], y_train=y[train], x_test=x[test], y_test=y[test])
     run_fit(data, tmp_path / "run", steps=200, metric=metric)
     common, rare = evaluate(tmp_path / "run", data).classes
-    assert (common.recall > 0.9, rare.recall > least_recall, rare.images) == (True, True, 87)
+    assert (common["recall"] > 0.9, rare["recall"] > least_recall, rare["images"]) == (True, True, 87)
 
 
 def test_no_member_trains_on_the_validation_part(tmp_path):

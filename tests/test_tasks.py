@@ -16,6 +16,7 @@ from avidity.budget import start_clock
 from avidity.ensemble.out_of_fold import out_of_fold_table
 from avidity.progress import Observer
 from avidity.resume import resume
+from avidity.task.multilabel.target import Multilabel
 
 QUICK = {"steps": 150, "device": "cpu", "pretrained": False, "verbose": False}
 
@@ -144,3 +145,10 @@ def test_a_wanted_sensitivity_travels_with_the_model(tmp_path):
 def test_a_metric_of_another_task_is_refused(tmp_path):
     with pytest.raises(AvidityError, match="Choose from rmse, r2, mae"):
         run_fit(saved(tmp_path, "regression"), tmp_path / "run", steps=10, metric="auc")
+
+
+def test_mixup_blends_whole_rows_of_labels(tmp_path, monkeypatch):
+    seen, real = [], Multilabel.loss
+    monkeypatch.setattr(Multilabel, "loss", lambda *given, **options: seen.append(given[2]) or real(*given, **options))
+    run_fit(saved(tmp_path, "multilabel"), tmp_path / "run", steps=4, augmentation={"mixing": True})
+    assert seen[0].nan_to_num().equal(seen[1].nan_to_num().roll(1, 0))

@@ -105,5 +105,5 @@ def test_tiny_classes_are_kept_and_conflicting_copies_are_listed(tmp_path):
     x[30], y[30:] = x[1], (7, 7, 9)
     data = read(save_npz(tmp_path / "d.npz", x_train=x, y_train=y))
     assert (data.classes, data.record.conflicts, data.folds[1] == data.folds[30]) == ((0, 1, 2, 7, 9), [[1, 30]], True)
-    assert data.record.notes[0].endswith("may not be learned: 7, 9.")
-    assert data.record.notes[1].endswith(f"x_train[1] (1) = {tmp_path}/d.npz:x_train[30] (7)")
+    assert data.record.notes[1].endswith("may not be learned: 7, 9.")
+    assert data.record.notes[2].endswith(f"x_train[1] (1) = {tmp_path}/d.npz:x_train[30] (7)")

@@ -72,7 +72,7 @@ def test_a_missing_file_is_left_out_even_in_the_first_row(folder):
         ({"bottom": 'my images/0.PNG,"a\nmy images/1.PNG,b\n'}, "quote .* is not closed"),
         ({"bottom": "my images/0.PNG,#N/A\n"}, "Line 14 .* has no label"),
         ({"bottom": "my images/0.PNG,007.0\n"}, "Line 14 .* Write them alike"),
-        ({"line": "{path},0.{row}\n"}, "a label of its own"),
+        ({"line": "{path},n{row}\n"}, "a label of its own"),
         ({"bottom": "Total,12\n"}, "Line 14 .* has 'Total' in place of an image"),
         ({"top": "path;sort;site\n", "line": "{path};{label};a\n"}, "--label: sort, site"),
         ({"top": "path;label;split\n", "line": "{path};{label};{row}\n"}, "Line 2 .* Write train, val or test"),

@@ -39,7 +39,7 @@ def with_cell(cells, cell):
         ({"cat": A, "dog": [1 - a for a in A]}, {}, "classification", ("cat", "dog")),
         ({"label": ["a;b", "b", ""] * 20}, {"task": "multilabel"}, "multilabel", ("a", "b")),
         ({"label": ["a;b", "b", "c"] * 20}, {"task": "classification"}, "classification", ("a;b", "b", "c")),
-        ({"label": ["a, b;c", "a, b"] * 30}, {"task": "multilabel"}, "multilabel", ("a, b", "c")),
+        ({"label": ['"a, b;c"', '"a, b"'] * 30}, {"task": "multilabel"}, "multilabel", ("a, b", "c")),
         ({"grade": [10, 2, 0] * 20}, {"task": "ordinal"}, "ordinal", ("0", "2", "10")),
         ({"grade": ["mild", "bad", "no"] * 20}, {"order": "no, mild, bad"}, "ordinal", ("no", "mild", "bad")),
     ],

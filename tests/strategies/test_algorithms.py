@@ -95,3 +95,10 @@ def test_a_search_ends_when_a_small_space_is_used_up(strategy):
 def test_a_score_in_percent_is_refused():
     with pytest.raises(AvidityError, match=r"0\.\.1"):
         search(Digits(), lambda genome: 93.0, 10)
+
+
+def test_deep_founders_are_of_any_depth_and_only_the_best_of_them_breed():
+    history = search(Digits(), score, 16, deep_founders=10, population=2)
+    founders = sorted((one for one in history if one.origin == "founder"), key=lambda one: -one.score)
+    assert len(founders) == 10 and len({len(one.genome) for one in founders}) > 3
+    assert {one.parent for one in history[10:]} == {one.id for one in founders[:2]}

@@ -13,20 +13,20 @@ from avidity.data.folds import ENOUGH_GROUPS, NEVER_HELD_OUT, SET_ASIDE, is_grou
 from avidity.data.groups import conflicts, group_names, joined
 from avidity.data.holdout import Holdout, plan_holdout
 from avidity.data.images import Pace
+from avidity.data.label_notes import notes_on_classes, notes_on_labels, notes_on_unscored
 from avidity.data.labels import encoded, names_in, require_variety, unseen_labels
 from avidity.data.sources import Data, open_source
 from avidity.data.store import SCRATCH_SIDE, ImageStore, build_store
 from avidity.data.task_kind import task_kind
-from avidity.errors import AvidityError, some
+from avidity.errors import AvidityError
 from avidity.settings import Settings, TaskKind
 from avidity.task import Geometry, Indices, Label, Labels, Target, Task
 from avidity.task.arrays import effective_groups
 from avidity.task.kinds import fitted_target
 from avidity.task.mosaic import TILE_SIDE, TILES
 
-_LIKE_BLANKS = ("na", "n/a", "nan", "null", "?")
 _TRUNK_SIDE, _MOST_AT_TRUNK_SIDE = 224, 10_000
-_LOPSIDED, _MOST_LISTED = 5, 10
+_MOST_LISTED = 10
 _MOST_SCORED = 5000
 """The most images that a network is scored on. More would narrow the estimate little, and cost time."""
 
@@ -190,9 +190,9 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
     target = fitted_target(kind, classes, labels[is_counted], settings)
     notes += holdout.notes
     if has_classes:
-        notes += _notes_on_unscored(classes, labels, holdout.folds) + _notes_on_classes(classes, counts, target.metric)
+        notes += notes_on_unscored(classes, labels, holdout.folds) + notes_on_classes(classes, counts, target.metric)
     if kind == "multilabel":
-        notes += _notes_on_labels(classes, labels[is_training], unseen_labels(parts, kind, classes))
+        notes += notes_on_labels(classes, labels[is_training], unseen_labels(parts, kind, classes))
     notes += _first(store.problems, "Left out. ")
     listed = [" = ".join(f"{names[row]} ({target.label_text(labels[row])})" for row in rows[:4]) for rows in disputed]
     notes += _first(listed, "Identical images have different labels: ")
@@ -201,49 +201,6 @@ def read_training_set(data: Data, settings: Settings, pace: Pace, saved: SavedFo
     record = DataRecord(names, store.problems, disputed, notes, store.checksums, group_list, classes, repeats, kind)
     trains_on_validation = settings.data.train_on_validation
     return TrainingSet(store, target, labels, given, holdout.groups, holdout.folds, record, trains_on_validation)
-
-
-def _notes_on_classes(classes: Sequence[Label], counts: Indices, metric: str) -> list[str]:
-    notes, folded = [], [str(name).casefold() for name in classes]
-    if tiny := [str(name) for name, count in zip(classes, counts, strict=True) if count <= 2]:
-        notes.append(f"Classes with one or two training images are kept, but may not be learned: {some(tiny)}.")
-    if counts.max() >= _LOPSIDED * counts.min() and not tiny and metric == "accuracy":
-        notes.append(
-            f"The classes have from {counts.min():,} to {counts.max():,} images. If the rare ones matter as much as "
-            "the others, add --metric balanced-accuracy."
-        )
-    if blanks := [str(name) for name, key in zip(classes, folded, strict=True) if key in _LIKE_BLANKS]:
-        notes.append(f"These are taken as classes: {some(blanks)}. If they mean no label, remove their images.")
-    # Where many differ in case, as with letters, it is meant.
-    if 0 < len(folded) - len(set(folded)) <= 3:
-        alike = [str(name) for name, key in zip(classes, folded, strict=True) if folded.count(key) > 1]
-        notes.append(f"These differ only in case, and are taken as separate classes: {some(alike)}.")
-    return notes
-
-
-def _notes_on_labels(names: Sequence[Label], labels: Labels, unseen: Sequence[str]) -> list[str]:
-    folded, counts = [str(name).casefold() for name in names], (labels == 1).sum(0)
-    found = {
-        "Labels with under three training images are kept, but may not be learned": [
-            name for name, count in zip(names, counts, strict=True) if count <= 2
-        ],
-        "These differ only in case, and are taken as separate labels": [
-            name for name in names if folded.count(str(name).casefold()) > 1
-        ],
-        "These are taken as labels, so empty their cells if they mean none": [
-            name for name in names if str(name).casefold() in ("none", *_LIKE_BLANKS)
-        ],
-        "These labels are only in the validation part, and are left out": list(unseen),
-    }
-    return [f"{text}: {some(list(map(str, own)))}." for text, own in found.items() if own]
-
-
-def _notes_on_unscored(classes: Sequence[Label], labels: Indices, folds: Indices) -> list[str]:
-    # Classes of one or two images have a note already.
-    unscored = (np.bincount(labels[folds >= 0], minlength=len(classes)) == 0) & (np.bincount(labels) > 2)
-    names = [str(classes[label]) for label in np.flatnonzero(unscored).tolist()]
-    note = f"These classes have too few groups to hold one out, so the expected accuracy omits them: {some(names)}."
-    return [note] * bool(names)
 
 
 def _first(lines: Sequence[str], prefix: str) -> list[str]:

@@ -12,13 +12,20 @@ from avidity.models import Architecture, cost_of
 from avidity.models.cells.genome import CellGenome, Cells, Frame, decode_cells
 from avidity.settings import Settings, SiEnasSettings, TrainingSettings
 from avidity.strategies.base import Problem
-from avidity.strategies.papers import Amount, Changes, changes_between, final_batch_size, pad_and_crop, typical
+from avidity.strategies.papers import (
+    Amount,
+    Changes,
+    changes_between,
+    fast_augmentation,
+    final_batch_size,
+    pad_and_crop,
+    typical,
+)
 from avidity.strategies.si_enas.evolution import initial_population
 from avidity.strategies.si_enas.tuning import Tuning
 from avidity.strategies.sizing import (
     SizeOption,
     SizingRules,
-    augmentation_for,
     images_needed,
     largest_worthwhile,
     muon_rate_for,
@@ -171,7 +178,7 @@ def _recipes(
     if used.recipe == "fast":
         images = len(data.labels)
         rate = training.learning_rate or muon_rate_for(images)
-        final = Recipe(final_batch, Augmentation(symmetry, **augmentation_for(epochs, images)), muon_rate=rate)
+        final = Recipe(final_batch, fast_augmentation(data, symmetry, epochs), muon_rate=rate)
         final = replace(final, **SizingRules.optimiser)
         return replace(final, batch_size=used.batch_size), final
     search = Recipe(

@@ -126,12 +126,16 @@ class Classification(Target):
         return [guessing - log_losses(predictions, labels, calibration) for predictions in variants]
 
     def estimate(self, scored: Scored, corrections: Numbers | float = 0.0, *, is_cross_validated: bool) -> Estimate:
-        rest, options = (scored.labels, scored.groups, corrections), {"is_cross_validated": is_cross_validated}
-        estimate = Estimate.of(self.decide(scored.predictions), *rest, **options)
+        def of(answers: Indices) -> Estimate:
+            return Estimate.of(
+                answers, scored.labels, scored.groups, corrections, is_cross_validated=is_cross_validated
+            )
+
+        estimate = of(self.decide(scored.predictions))
         if not (self.thresholds and estimate.at_chance):
             return estimate
         # An extreme threshold gives nearly every image the same answer, however well the model has learned.
-        return replace(estimate, at_chance=Estimate.of(scored.predictions.argmax(1), *rest, **options).at_chance)
+        return replace(estimate, at_chance=of(scored.predictions.argmax(1)).at_chance)
 
     def metric_of(self, estimate: Estimate) -> float:
         return estimate.balanced_accuracy if self.metric == "balanced-accuracy" else estimate.measured_accuracy
