@@ -126,7 +126,7 @@ class Classification(Target):
         return [guessing - log_losses(predictions, labels, calibration) for predictions in variants]
 
     def estimate(self, scored: Scored, corrections: Numbers | float = 0.0, *, is_cross_validated: bool) -> Estimate:
-        def of(answers: Indices) -> Estimate:
+        def of(given: Indices) -> Estimate:
             return Estimate.of(
                 answers, scored.labels, scored.groups, corrections, is_cross_validated=is_cross_validated
             )
