@@ -47,6 +47,7 @@ from avidity.training.sampled import SampledStore, predict_together
 from avidity.training.trainer import Trainer
 
 NODES, FRAME, VALIDATION_IMAGES, OWN_STEPS = 5, Frame(16, 32, stem_stride=2), 1024, 8
+STORES = ["parents", "uniform", "offspring"]
 
 
 class Experiment:
@@ -152,7 +153,8 @@ def main() -> None:
     parser.add_argument("--networks", type=int, default=30)
     parser.add_argument("--steps", type=int, default=300, help="of each network's separate training")
     parser.add_argument("--store-steps", type=int, nargs="+", default=[250, 1000, 3000], help="when to score")
-    parser.add_argument("--stores", nargs="*", choices=["parents", "uniform"], default=["parents", "uniform"])
+    parser.add_argument("--stores", nargs="*", choices=STORES, default=STORES, help="what trains the store")
+    parser.add_argument("--short-steps", type=int, nargs="*", default=[8, 25], help="of short trainings from scratch")
     parser.add_argument("--cache", type=Path, help="a file that keeps the separate trainings' accuracies")
     parser.add_argument("--device", default="cpu")
     parser.add_argument("--seed", type=int, default=0)
@@ -168,9 +170,14 @@ def main() -> None:
         print(f"The networks reach {truth.min():.1%} to {truth.max():.1%} on their own.\n")
         header = ["Predictor", "Spearman, 95% interval", "With multiply-adds held fixed"]
         noise = ["One training, against the other", *correlations(*twice, sizes)]
-        print_markdown(header, noise, ["Multiply-adds", *compare(sizes)])
+        rows = [noise, ["Multiply-adds", *compare(sizes)]]
+        for steps in args.short_steps:
+            smooth = np.array([experiment.train(stack, experiment.split, steps, 2)[1] for stack in experiment.stacks])
+            rows.append([f"{steps} steps from scratch, smooth", *compare(smooth)])
+        print_markdown(header, *rows)
         draws = {
             "parents": partial(rng.choice, experiment.parents),
+            "offspring": partial(rng.choice, experiment.offspring),
             "uniform": partial(random_cells, NODES, CELL_OPERATIONS, rng),
         }
         for name in args.stores:
