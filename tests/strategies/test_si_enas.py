@@ -32,7 +32,7 @@ def test_the_presets_hold_table_two(name, batch, width, flip):
     assert [drop * 300 for drop in s.rate_drops] == [150, 225]
     assert (s.final.members, s.final.learning_rate, s.final.epochs) == (1, 0.05, 500)
     assert [drop * 500 for drop in s.final.rate_drops] == [300, 450]
-    assert not (s.resampling or s.distinct_survivors or s.drop_early or s.hold_out or s.final.inherit)
+    assert not (s.resampling or s.distinct_survivors or s.drop_early or s.warm_up or s.hold_out or s.final.inherit)
 
 
 def test_a_preset_without_a_budget_trains_an_epoch_a_generation_then_the_best_from_scratch(preset_run):

@@ -16,13 +16,13 @@ from avidity.budget import Allowance
 from avidity.engine import Engine, Origin, Proposal, SearchState, Trial
 from avidity.engine.engine import Workspace
 from avidity.models import Network
-from avidity.models.cells.genome import CellGenome, Cells, decode_cells
+from avidity.models.cells.genome import CellGenome, Cells, decode_cells, random_cells
 from avidity.models.registry import adapter_for
 from avidity.runs.folder import SEARCH_STATE, STORE
 from avidity.strategies.base import Problem
 from avidity.strategies.si_enas.evaluator.scorer import GenerationScorer, validation_batches
 from avidity.strategies.si_enas.evaluator.weights import BestParentWeights, SharedWeights, Weights
-from avidity.strategies.si_enas.evolution import Child, Fitness
+from avidity.strategies.si_enas.evolution import Child, Fitness, operation_space
 from avidity.strategies.si_enas.plan import Plan
 from avidity.strategies.splits import search_split
 from avidity.training.loop import Batches, steps_per_epoch
@@ -93,6 +93,7 @@ class StoreEvaluator:
             best = self.population[0]
             self._workspace.unfinished = self._proposal(best, "survivor"), partial(self._network, best)
             rng = self._history.rng(f"generation {generation}", self._next_id)
+            self._warm_up_rng = rng if self._is_warming_up(generation) else None
             with self._trainer.seeded(rng.getrandbits(32)):
                 yield rng
         self._workspace.unfinished = None
@@ -110,6 +111,8 @@ class StoreEvaluator:
         self._trained_at = clock()
 
     def train(self, individual: Cells, batch: tuple[Tensor, float]) -> None:
+        if self._warm_up_rng:
+            individual = random_cells(self._settings.nodes, operation_space(self._settings), self._warm_up_rng)
         (rows, rate_factor), stack = batch, replace(self.template, cells=individual)
         images, labels = self._images.index_select(0, rows), self._trainer.labels[rows]
         self.weights.store_of(individual).train(stack, images, labels, self._problem.data.target, rate_factor)
@@ -159,6 +162,12 @@ class StoreEvaluator:
     def _proposal(self, individual: Cells, origin: Origin, parent: Trial | None = None) -> Proposal:
         genome, stack = self._plan.genome(individual), replace(self.template, cells=individual)
         return Proposal(genome, stack, self._recipe, self._split, None, "search", origin, self.state.generation, parent)
+
+    def _is_warming_up(self, generation: int) -> bool:
+        """A store that has trained only the parents ranks offspring only by how well they happen to fit it."""
+        settings = self._settings
+        is_early = generation + 1 <= settings.warm_up * settings.generations
+        return is_early and settings.weights == "shared" and not self._plan.starts
 
     def _first_trials(self) -> dict[Cells, Trial]:
         return {cast(CellGenome, trial.genome).cells: trial for trial in reversed(self._history.this_round)}
