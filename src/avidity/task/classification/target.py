@@ -127,9 +127,7 @@ class Classification(Target):
 
     def estimate(self, scored: Scored, corrections: Numbers | float = 0.0, *, is_cross_validated: bool) -> Estimate:
         def of(given: Indices) -> Estimate:
-            return Estimate.of(
-                answers, scored.labels, scored.groups, corrections, is_cross_validated=is_cross_validated
-            )
+            return Estimate.of(given, scored.labels, scored.groups, corrections, is_cross_validated=is_cross_validated)
 
         estimate = of(self.decide(scored.predictions))
         if not (self.thresholds and estimate.at_chance):
