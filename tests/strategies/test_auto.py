@@ -145,6 +145,15 @@ def test_flips_are_used_only_where_they_keep_the_label(tmp_path, axis, symmetry)
     assert RunFolder.open(tmp_path / "run").journal()[-1]["recipe"]["augmentation"]["symmetry"] == symmetry
 
 
+@pytest.mark.parametrize(("classes", "has_dropout"), [(3, True), (100, False)])
+def test_only_a_network_that_could_memorise_the_labels_gets_dropout(tmp_path, monkeypatch, classes, has_dropout):
+    monkeypatch.setattr(Tuning, "recipe_by_repetition", ((0, {"dropout": 0.25}),))
+    monkeypatch.setattr(Tuning, "sizes", Tuning.sizes[:1])
+    data = save_npz(tmp_path / "data.npz", x_train=stripes(1000)[0], y_train=np.arange(1000) % classes)
+    run_fit(data, tmp_path / "run", steps=2, search={"families": ["chain"]})
+    assert bool(journal_of(tmp_path / "run")[-1].architecture.dropout) == has_dropout
+
+
 def shades():
     """Only the brightness tells the classes apart, by less than colour jitter changes it."""
     rng, labels = np.random.default_rng(0), np.arange(300) % 2

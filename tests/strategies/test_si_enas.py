@@ -3,11 +3,13 @@ import json
 import pytest
 from made import evaluate, fit_with_notes
 
+from avidity.engine.history import read_journal
 from avidity.errors import AvidityError
 from avidity.journal import genome_of, journal_table
 from avidity.runs.folder import FOLDS, SEARCH_STATE, held_out_file
 from avidity.settings import resolve_settings
 from avidity.starts import starts_from_file, starts_from_run
+from avidity.training.sampled import SampledStore
 
 SMALL = {"width": 4, "nodes": 2, "population": 4, "generations": 4, "batch_size": 16}
 
@@ -84,6 +86,15 @@ def test_the_other_ablations_run_and_a_seed_repeats(data, tmp_path):
     weights = {name: [path.read_bytes() for path in sorted(run.path.glob("weights/*"))] for name, run in runs.items()}
     assert weights["a"] == weights["b"] != weights["copies"]
     assert [len(runs[name].read_record(SEARCH_STATE, dict)["population"]) for name in ("a", "few")] == [4, 2]
+
+
+def test_the_warm_up_trains_other_cells_than_the_parents(data, tmp_path, monkeypatch):
+    trained, real = [], SampledStore.train
+    monkeypatch.setattr(SampledStore, "train", lambda *given: trained.append(given[1].cells) or real(*given))
+    for name, share in (("warm", 1), ("cold", 0)):
+        trained.clear()
+        known = {trial.genome.cells for trial in read_journal(ablation(data, tmp_path / name, warm_up=share))}
+        assert {cells in known for cells in trained} == {not share}
 
 
 def test_without_a_search_random_cells_get_all_of_the_budget(data, tmp_path):
