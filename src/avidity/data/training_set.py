@@ -27,6 +27,8 @@ from avidity.task.mosaic import TILE_SIDE, TILES
 
 _TRUNK_SIDE, _MOST_AT_TRUNK_SIDE = 224, 10_000
 _MOST_LISTED = 10
+_ENOUGH_FOR_NUMBERS, _MOST_FOLDS_FOR_NUMBERS = 150, 3
+"""Regression scores up to this many folds to reach this many images, since a few large errors decide its RMSE."""
 _MOST_SCORED = 5000
 """The most images that a network is scored on. More would narrow the estimate little, and cost time."""
 
@@ -124,9 +126,11 @@ class TrainingSet:
     @cached_property
     def folds_to_score(self) -> int:
         """How many folds must be scored, from the first on, for the expected accuracy to rest on enough groups."""
+        wanted = _ENOUGH_FOR_NUMBERS if self.target.kind == "regression" else 0
         for count in range(1, self.fold_count):
             scored = self.groups[(self.folds >= 0) & (self.folds < count)]
-            if not is_grouped(self.groups) or effective_groups(scored) >= 0.75 * ENOUGH_GROUPS:
+            has_images = len(scored) >= wanted or count >= _MOST_FOLDS_FOR_NUMBERS
+            if has_images and (not is_grouped(self.groups) or effective_groups(scored) >= 0.75 * ENOUGH_GROUPS):
                 return count
         return self.fold_count
 
