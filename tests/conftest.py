@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -6,6 +7,10 @@ import torch
 from hypothesis import HealthCheck, settings
 from made import run_fit, save_folders, stripes
 
+from avidity.allocator import keep_freed_memory
+from avidity.strategies.auto.tuning import Tuning
+
+keep_freed_memory()
 # No test may reach the real Hub.
 os.environ["HF_HUB_OFFLINE"] = "1"
 # Otherwise each of the many commands that the tests start would compile avidity again.
@@ -27,6 +32,17 @@ settings.register_profile(
 settings.load_profile("quick")
 
 DEVICES = ["cpu", *["cuda"] * torch.cuda.is_available(), *["mps"] * torch.backends.mps.is_available()]
+
+
+def pytest_collection_finish():
+    # As in the command line, the garbage collector need not walk PyTorch's objects again and again.
+    gc.freeze()
+
+
+@pytest.fixture
+def small_networks(monkeypatch):
+    """With a budget in steps every size costs the same, so the plan would choose large and slow networks."""
+    monkeypatch.setattr(Tuning, "sizes", Tuning.sizes[:2])
 
 
 @pytest.fixture(params=DEVICES)

@@ -4,20 +4,24 @@ import csv
 import io
 import json
 import pickle
+from pathlib import Path
 
 import numpy as np
 import onnxruntime
 import pytest
-from made import avidity, evaluate, run_fit, save_npz
+from made import evaluate, run_fit, save_npz
 from sklearn.base import clone, is_regressor
 
 from avidity import AvidityError, ImageClassifier, ImageRegressor, load
 from avidity.budget import start_clock
+from avidity.cli.output import print_predictions
 from avidity.ensemble.out_of_fold import out_of_fold_table
+from avidity.inference import predict
 from avidity.progress import Observer
 from avidity.resume import resume
 from avidity.task.multilabel.target import Multilabel
 
+pytestmark = pytest.mark.usefixtures("small_networks")
 QUICK = {"steps": 150, "device": "cpu", "pretrained": False, "verbose": False}
 
 
@@ -72,9 +76,10 @@ def test_a_fit_learns_each_task_and_expects_what_new_images_give(fitted):
     assert len(out_of_fold_table(run)) >= 60
 
 
-def test_the_commands_the_estimator_and_the_export_give_the_same_answers(fitted, tmp_path):
+def test_the_commands_the_estimator_and_the_export_give_the_same_answers(fitted, tmp_path, capsys):
     kind, data, run, _ = fitted
-    header, *rows = csv.reader(io.StringIO(avidity("predict", run, data).stdout))
+    print_predictions(predict(run, [Path(data)]), proba=False, as_json=False)
+    header, *rows = csv.reader(io.StringIO(capsys.readouterr().out))
     model, images = load(run), np.load(data)["x_test"]
     model.export(tmp_path / "model.onnx")
     session = onnxruntime.InferenceSession(tmp_path / "model.onnx")

@@ -62,7 +62,7 @@ def test_evaluate_reports_the_ensemble_and_its_members(photos, photo_run):
     assert all(member["accuracy"] > 0.9 for member in result["members"])
     shown = avidity("evaluate", photo_run, photos).stdout
     assert "accuracy 100.00% (88.65% to 100.00%)" in " ".join(shown.split())
-    assert "recall [bold]é     100.00% of 10" in shown
+    assert "class [bold]é images 10, precision 100.00%, recall 100.00%" in " ".join(shown.split())
 
 
 @pytest.mark.parametrize(

@@ -52,7 +52,7 @@ def test_its_trials_get_roles_and_it_is_reported(run):
 
 
 def test_the_roles_that_format_1_implied_are_those_that_a_run_records_now(
-    data, trunk_file, photo_run, tmp_path, monkeypatch
+    data, trunk_file, photo_run, tmp_path, monkeypatch, small_networks
 ):
     monkeypatch.setattr(PretrainedTuning, "most_heads", 8)
     options = {"steps": 60, "search": {"share": 0.5}, "pretrained": True, "backbones": [str(trunk_file)]}

@@ -138,7 +138,7 @@ def ramps(axis):
 
 
 @pytest.mark.parametrize(("axis", "symmetry"), [(0, "mirror"), (1, "upend")])
-def test_flips_are_used_only_where_they_keep_the_label(tmp_path, axis, symmetry):
+def test_flips_are_used_only_where_they_keep_the_label(tmp_path, axis, symmetry, small_networks):
     images, labels = ramps(axis)
     data = save_npz(tmp_path / "data.npz", x_train=images, y_train=labels)
     run_fit(data, tmp_path / "run", steps=300, search={"share": 0})
@@ -192,7 +192,7 @@ def test_networks_that_were_scored_on_the_same_images_are_no_more_evidence_than_
     assert allowed_symmetry(on_new_images, settings) == "mirror"
 
 
-def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(tmp_path, monkeypatch):
+def test_a_lineage_with_poses_ends_in_one_long_run_which_outvotes_its_forebears(tmp_path, monkeypatch, small_networks):
     monkeypatch.setattr(Tuning, "cycle_steps", 30)
     monkeypatch.setattr(Tuning, "least_for_rotations", (25, 0))
     images, labels = stripes(90, size=(8, 8))
