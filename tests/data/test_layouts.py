@@ -220,7 +220,7 @@ def test_predict_finds_the_inputs_in_an_npz(photo_run, tmp_path, keys, used):
     assert used or "unclear which to predict" in chunk.problems[0]
 
 
-def test_clips_with_bands_keep_their_layout_in_every_command(tmp_path):
+def test_clips_with_bands_keep_their_layout_in_every_command(tmp_path, small_networks):
     labels = np.arange(60) % 2
     clips = np.random.default_rng(0).normal(size=(60, 4, 2, 8, 8)).astype(np.float32)
     clips[:, :, 1] += 3 * labels.reshape(-1, 1, 1, 1)

@@ -103,7 +103,7 @@ def test_a_large_grid_is_shrunk_along_its_longest_axes(tmp_path):
     assert read(tmp_path, data={"max_side": 8}).store.pixels.shape == (4, 11, 11, 4)
 
 
-def test_scans_of_any_size_and_scale_train_predict_resume_and_export(tmp_path):
+def test_scans_of_any_size_and_scale_train_predict_resume_and_export(tmp_path, small_networks):
     save_scans(tmp_path / "data" / "train", 60, 0, [0.1, 1, 100])
     new = save_scans(tmp_path / "data" / "test", 20, 1, [0.001, 1000])
     run_fit(tmp_path / "data", run := tmp_path / "run", steps=40)

@@ -102,7 +102,7 @@ def mock_hub(trunk_file, tmp_path, monkeypatch):
     server.shutdown()
 
 
-def test_a_trunk_is_downloaded_once_and_the_run_then_needs_neither_hub_nor_cache(mock_hub, tmp_path):
+def test_a_trunk_is_downloaded_once_and_the_run_then_needs_neither_hub_nor_cache(mock_hub, tmp_path, small_networks):
     data = task(tmp_path)
     summary, run, notes = fit_with_notes(data, tmp_path / "run", steps=60, pretrained=True)
     assert f"Downloading timm/{NAME} (2 MB)" in notes
@@ -155,7 +155,7 @@ def test_a_damaged_file_in_the_cache_is_downloaded_again(mock_hub, trunk_file):
 
 
 @pytest.mark.parametrize("bands", [1, 5])
-def test_grey_and_many_band_images_use_a_trunk_from_a_file(trunk_file, tmp_path, bands, monkeypatch):
+def test_grey_and_many_band_images_use_a_trunk_from_a_file(trunk_file, tmp_path, bands, monkeypatch, small_networks):
     monkeypatch.setattr(PretrainedTuning, "most_heads", 8)
     data, options = task(tmp_path, bands), {"steps": 20, "pretrained": True, "backbones": [str(trunk_file)]}
     _, run, _ = fit_with_notes(data, tmp_path / "run", **options)
@@ -169,7 +169,9 @@ def test_grey_and_many_band_images_use_a_trunk_from_a_file(trunk_file, tmp_path,
 
 
 @pytest.mark.parametrize("moment", ["Reading features", "Fine-tuning"])
-def test_a_run_that_is_stopped_has_a_trunk_for_its_model_and_resumes(trunk_file, tmp_path, monkeypatch, moment):
+def test_a_run_that_is_stopped_has_a_trunk_for_its_model_and_resumes(
+    trunk_file, tmp_path, monkeypatch, moment, small_networks
+):
     def stop(*arguments, real=TrialCheckpoints.save):
         if moment == "Fine-tuning":
             real(*arguments)
@@ -257,7 +259,7 @@ def test_a_sheet_shows_each_voxel_once_along_each_axis(bands):
     assert (sheet[0] > 0.9 * sheet[0].view(-1, 3, 9, 27).amax((0, 2, 3)).min()).nonzero().tolist() == places
 
 
-def test_a_backbone_reads_the_slices_of_volumes_and_exports(trunk_file, tmp_path, monkeypatch):
+def test_a_backbone_reads_the_slices_of_volumes_and_exports(trunk_file, tmp_path, monkeypatch, small_networks):
     monkeypatch.setattr(PretrainedTuning, "share_by_odds", ((0, 1e9), (0.5, 0.5)))
     volumes, labels = blobs(60, (8, 8, 8)), np.arange(60) % 2
     volumes[labels == 1, 2:6, 2:6, 2:6] += 30
