@@ -235,7 +235,7 @@ class SiEnasSettings(_Section):
     resampling: float = Field(0.5, ge=0, le=1)
     distinct_survivors: bool = True
     drop_early: bool = True
-    warm_up: float = Field(0.6, ge=0, le=1)
+    warm_up: float = Field(0.0, ge=0, le=1)
     hold_out: bool = True
     validation_share: float = Field(0.2, gt=0, le=0.5)
     recipe: Literal["fast", "paper"] = "fast"

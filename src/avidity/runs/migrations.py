@@ -16,9 +16,7 @@ _NEW_IN_SUMMARY = dict.fromkeys(("expected_balanced_accuracy", "held_out_accurac
 _NEW_IN_IMMUNES = {"inherit": True, "deep_founders": 0} | dict.fromkeys(
     ("steps_by_cost", "smooth_affinity", "widen", "plain_draws", "change_anywhere"), False
 )
-_NEW_SETTINGS: dict[str, tuple[str, dict[str, Any]]] = {"si-enas": ("si_enas", {"warm_up": 0.0})}
-_NEW_SETTINGS |= dict.fromkeys(("immunes", "random", "ga"), ("immunes", _NEW_IN_IMMUNES))
-"""Each strategy's table of settings, and those that it has gained, with the values by which earlier runs searched."""
+"""The settings that ImmuNES has gained, each with the value by which an earlier run searched."""
 _NEW_IN_DESIGNS = re.compile(
     r", (volume_bands=1\b|panels=\(1, 1\)|parts='bands'|(standardises|compares|reads_slices)=False)"
 )
@@ -33,7 +31,7 @@ def upgraded_record(name: str, record: dict[str, Any]) -> dict[str, Any]:
         return {"classes": [], "copies": 0} | record
     if name != "run.json":
         return record
-    return _with_task(_with_new_settings(_manifest_in_format_2(record) if record.get("format") == 1 else record))
+    return _with_task(_with_immunes_settings(_manifest_in_format_2(record) if record.get("format") == 1 else record))
 
 
 def _with_task(manifest: dict[str, Any]) -> dict[str, Any]:
@@ -43,14 +41,13 @@ def _with_task(manifest: dict[str, Any]) -> dict[str, Any]:
     return manifest | {"settings": settings | {"data": {"task": "classification"} | settings["data"]}}
 
 
-def _with_new_settings(manifest: dict[str, Any]) -> dict[str, Any]:
+def _with_immunes_settings(manifest: dict[str, Any]) -> dict[str, Any]:
     settings, plan = manifest.get("settings", {}), manifest.get("plan")
-    if settings.get("strategy") not in _NEW_SETTINGS:
+    if settings.get("strategy") not in ("immunes", "random", "ga"):
         return manifest
-    table, new = _NEW_SETTINGS[settings["strategy"]]
-    manifest = manifest | {"settings": settings | {table: new | settings[table]}}
-    if plan and plan.keys() & {"template", "frame"}:
-        return manifest | {"plan": plan | {"settings": new | plan["settings"]}}
+    manifest = manifest | {"settings": settings | {"immunes": _NEW_IN_IMMUNES | settings["immunes"]}}
+    if plan and "template" in plan:
+        return manifest | {"plan": plan | {"settings": _NEW_IN_IMMUNES | plan["settings"]}}
     return manifest
 
 
